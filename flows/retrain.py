@@ -1,0 +1,21 @@
+"""Run the stages of dvc.yaml, one Prefect task each. This file is yours to edit."""
+
+from pathlib import Path
+
+from prefect import flow
+
+from ctrflow.config.project import Project
+from ctrflow.orchestration.pipeline import exclusive_run, stage_order
+from ctrflow.orchestration.tasks import publish, run_stage
+
+
+@flow(name="ctrflow-retrain")
+def retrain(unattended: bool = False) -> None:
+    """An `unattended` run leaves out the files that may still be being written."""
+    project = Project(Path(__file__).resolve().parents[1])
+    with exclusive_run(project):
+        try:
+            for stage in stage_order(project):
+                run_stage(project, stage, unattended)
+        finally:
+            publish(project)

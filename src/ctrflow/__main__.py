@@ -1,0 +1,3 @@
+from ctrflow.cli.main import main
+
+main()

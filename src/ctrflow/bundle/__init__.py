@@ -1,0 +1,1 @@
+"""The folder that ships: model, encoder and manifest."""

@@ -1,0 +1,65 @@
+"""The `ctrflow` command. Each subcommand imports what it needs when it runs, so `--help` answers at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ctrflow import __version__
+from ctrflow.cli import experiments, models, pipeline, scoring
+from ctrflow.errors import CtrflowError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    pipeline.init, pipeline.run, pipeline.schedule, scoring.score, models.models, models.promote, models.rollback,
+    experiments.compare, experiments.tune, scoring.explain, models.export,
+):  # fmt: skip
+    app.command()(command)
+app.command(hidden=True)(pipeline.stage)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ctrflow {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Raw click logs to a gated DeepFM model that onnxruntime scores.
+
+    \b
+    Example:
+      ctrflow init ads --data clicks.csv --label click
+      cd ads && dvc repro
+      ctrflow score new.csv -o scores.csv
+
+    \b
+    Exit codes: 0 done, 1 unexpected failure, 2 wrong usage or settings,
+    3 bad data, 4 rejected by the gate.
+    """
+
+
+def _fail(message: str, code: int) -> None:
+    # Messages quote the user's values, which must not reach the terminal as control codes.
+    print("Error:", "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message), file=sys.stderr)
+    sys.exit(code)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    try:
+        app(prog_name="ctrflow")
+    except CtrflowError as error:
+        _fail(str(error), error.exit_code)
+    except ModuleNotFoundError as error:
+        _fail(
+            f"This command needs {error.name}, from the extra `pipeline`: pip install '.[pipeline]' in ctrflow's checkout.",
+            2,
+        )
+    except OSError as error:
+        _fail(str(error), 1)

@@ -1,0 +1,46 @@
+"""Reach a Ray cluster, and run tasks on it in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from ctrflow.errors import CtrflowError, UsageError
+from ctrflow.machine import cpu_count
+
+
+def connect(address: str | None, least_cpus: int = 1) -> Any:
+    """Join `address`, or start a cluster that listens on loopback alone. Returns the ray module."""
+    if not find_spec("ray"):
+        raise UsageError("The ray engine needs the extra `ray`: pip install '.[ray]' in ctrflow's checkout.")
+    if not address or address.startswith(("127.", "localhost")):
+        # Otherwise Ray listens on the machine's outside address, which it finds by aiming a socket at a public one.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    import ray
+
+    if not ray.is_initialized():
+        local = {"include_dashboard": False, "num_cpus": max(cpu_count(), least_cpus)}
+        try:
+            ray.init(address or "local", logging_level="warning", **({} if address else local))
+        except ConnectionError as error:
+            raise UsageError(f"ray.address: no cluster answers at {address} ({error}).") from None
+    return ray
+
+
+def _attempt(work: Callable[[Any], Any], item: Any) -> Any:
+    """A user's mistake comes back as a value, so that Ray does not wrap it in a traceback."""
+    try:
+        return work(item)
+    except CtrflowError as error:
+        return error
+
+
+def ray_map(address: str | None, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    ray = connect(address)
+    task, shared = ray.remote(_attempt).options(scheduling_strategy="SPREAD"), ray.put(work)
+    pending = deque(task.remote(shared, item) for item in items)
+    while pending:
+        if isinstance(result := ray.get(pending.popleft()), CtrflowError):
+            raise result
+        yield result

@@ -1,0 +1,60 @@
+"""Where a project keeps its files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctrflow.config.settings import Settings
+
+
+class _Place:
+    def __init__(self, relative: str) -> None:
+        self.relative = relative
+
+    def __get__(self, project: "Project", owner: type) -> Path:
+        return project.root / self.relative
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    params = _Place("params.yaml")
+    lock = _Place("dvc.lock")
+    data = _Place("data")
+    reports = _Place("reports")
+
+    # Outputs of stages, which DVC deletes and restores.
+    inputs = _Place("build/inputs.json")
+    code = _Place("build/code")
+    validated = _Place("build/validated.json")
+    encoded = _Place("build/encoded")
+    weights = _Place("build/weights")
+    candidate = _Place("models/candidate")
+    parent = _Place("models/parent")
+
+    # What must outlive a stage's run, so DVC does not know of it.
+    registry = _Place("models/registry")
+    state = _Place(".ctrflow")
+    parsed = _Place(".ctrflow/parsed")
+    checkpoints = _Place(".ctrflow/checkpoints")
+    outcome = _Place(".ctrflow/outcome.json")
+    pin = _Place("models/parent/pin.json")
+
+    @classmethod
+    def find(cls) -> "Project":
+        """The project that holds the working directory."""
+        here = Path.cwd()
+        return cls(next((folder for folder in (here, *here.parents) if cls(folder).params.is_file()), here))
+
+    @cached_property
+    def settings(self) -> "Settings":
+        # Scoring finds the registry through this class, and should not wait for pydantic.
+        from ctrflow.config.loading import load_settings
+
+        return load_settings(self.params)
+
+    def report(self, name: str) -> Path:
+        return self.reports / f"{name}.json"

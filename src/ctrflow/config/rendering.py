@@ -1,0 +1,77 @@
+"""Settings as text: a commented params.yaml, and the manual's settings page."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from ctrflow.config.loading import fields_of, parse_yaml
+from ctrflow.config.settings import OPTION_KINDS, Feature, FileFormat, Settings, SideTable
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(key)}: {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
+    # YAML 1.1 readers, which `dvc exp run -S` uses, take these words for booleans.
+    if plain and parse_yaml(value, value) == value and value.lower() not in ("yes", "no", "on", "off"):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _line(key: str, value: Any, comment: str | None) -> str:
+    setting = f"{_inline(key)}: {_inline(value)}"
+    return f"{setting:<34} # {' '.join(comment.split())}" if comment else setting
+
+
+def _keys(section: type[BaseModel]) -> dict[str, Any]:
+    """A section's fields, with those about file formats last."""
+    return dict(sorted(fields_of(section).items(), key=lambda item: item[0] in FileFormat.model_fields))
+
+
+def params_text(settings: Settings, reasons: dict[str, str]) -> str:
+    values, lines = settings.model_dump(by_alias=True), []
+    values["data"]["side_tables"] = [table.model_dump(exclude_defaults=True) for table in settings.data.side_tables]
+    for name, field in fields_of(Settings).items():
+        lines += ["", f"# {field.description}"]
+        if name == "features":
+            lines.append("features:")
+            for column, feature in settings.features.items():
+                lines.append("  " + _line(column, feature.model_dump(exclude_unset=True), reasons.get(column)))
+        elif isinstance(values[name], dict):
+            lines.append(f"{name}:")
+            for key, inner in _keys(field.annotation).items():
+                lines.append("  " + _line(key, values[name][key], inner.description))
+        else:
+            lines.append(_line(name, values[name], None))
+    return "\n".join(lines[1:]) + "\n"
+
+
+def _table(prefix: str, fields: dict[str, Any]) -> list[str]:
+    rows = ["", "| Setting | Default | Meaning |", "|---|---|---|"]
+    for key, field in fields.items():
+        default = "required" if field.is_required() else f"`{_inline(field.default)}`"
+        notes = field.description
+        if len(choices := re.findall(r"'(\w+)'", str(field.annotation))) > 1:
+            notes += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+        if prefix.startswith("features") and key in OPTION_KINDS:
+            notes += f" For kind {', '.join(OPTION_KINDS[key])}."
+        rows.append(f"| `{prefix}{key}` | {default.replace('|', '&#124;')} | {notes} |")
+    return rows
+
+
+def settings_page() -> str:
+    lines = ["# Settings", "", "Every key of `params.yaml`. `make docs` writes this page from the typed settings."]
+    for name, field in fields_of(Settings).items():
+        lines += ["", f"## {name}"]
+        if name == "engine":
+            lines += _table("", {name: field})
+            continue
+        section, prefix = (Feature, "features.<column>.") if name == "features" else (field.annotation, f"{name}.")
+        lines += ["", field.description, *_table(prefix, _keys(section))]
+        if name == "data":
+            lines += _table("data.side_tables[].", _keys(SideTable))
+    return "\n".join(lines) + "\n"

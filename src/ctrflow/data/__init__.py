@@ -1,0 +1,1 @@
+"""Raw files to typed rows: the one reader behind init, validate and score."""

@@ -1,0 +1,68 @@
+"""Text to positions, for many vocabularies at once.
+
+Polars' joins and casts rebuild their hash table on every call. This one is built once, and compares
+64-bit hashes in place of text. The hashes never leave the process, so Polars may change them.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from ctrflow.layout import Array
+
+_CHUNK = 1 << 20
+
+
+def hashes(text: pl.Series) -> Array:
+    return text.hash().to_numpy()
+
+
+class Lookup:
+    """Open addressing, with a region of slots for each vocabulary. Position 0 means "not there"."""
+
+    def __init__(self, vocabularies: Iterable[pl.Series]) -> None:
+        keys = [hashes(vocabulary) for vocabulary in vocabularies]
+        counts = np.array([len(part) for part in keys], np.int64)
+        # Small vocabularies can afford to be sparse, which spares most second probes.
+        room = np.where(counts < 1 << 20, 4 * counts + 2048, 2 * counts)
+        self.first = np.cumsum(counts) - counts + 1
+        self._room = room.astype(np.uint64)
+        self._start = np.cumsum(room) - room
+        self._keys = np.concatenate([np.zeros(1, np.uint64), *keys])
+        self._slots = np.zeros(room.sum() + 4096, np.int32)
+        for vocabulary, part in enumerate(keys):
+            for at in range(0, len(part), _CHUNK):
+                slot = self._home(part[None, at : at + _CHUNK], np.array([vocabulary]))
+                self._insert(slot, (self.first[vocabulary] + at + np.arange(len(slot))).astype(np.int32))
+
+    def _home(self, keys: Array, vocabularies: Array) -> Array:
+        slot = keys >> np.uint64(32)
+        slot *= self._room[vocabularies, None]
+        slot >>= np.uint64(32)
+        slot = slot.view(np.int64)
+        slot += self._start[vocabularies, None]
+        return slot.ravel()
+
+    def _insert(self, slot: Array, positions: Array) -> None:
+        while len(slot):
+            # Backwards, so that the earlier of two rivals wins: vocabularies list common values first.
+            free = np.flatnonzero(self._slots.take(slot) == 0)[::-1]
+            self._slots[slot[free]] = positions[free]
+            left = np.flatnonzero(self._slots.take(slot) != positions)
+            slot, positions = slot[left] + 1, positions[left]
+
+    def find(self, keys: Array, vocabularies: Array) -> Array:
+        """(len(vocabularies), rows) hashes -> each one's place in its vocabulary, or -1."""
+        slot, flat = self._home(keys, vocabularies), keys.ravel()
+        found = self._slots.take(slot)
+        left = np.flatnonzero((self._keys.take(found) != flat) & (found != 0))
+        slot = slot[left]
+        while len(left):
+            slot += 1
+            found[left] = candidates = self._slots.take(slot)
+            again = (self._keys.take(candidates) != flat[left]) & (candidates != 0)
+            left, slot = left[again], slot[again]
+        places = found.reshape(keys.shape)
+        places -= self.first[vocabularies, None].astype(np.int32)
+        return np.maximum(places, -1, out=places)

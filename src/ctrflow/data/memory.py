@@ -1,0 +1,55 @@
+"""Tables that are already in memory, as raw cells for the reader."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from ctrflow.errors import UsageError
+
+Rows = Any
+"""A Polars, pandas or Arrow table, or a list of dicts."""
+
+
+def cell_text(value: Any) -> str | None:
+    """A Python value as a CSV file would hold it."""
+    if value is None or type(value) is str:
+        return value
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+        return json.dumps([cell_text(item) for item in value], ensure_ascii=False)
+    # NaN, and pandas' NA and NaT.
+    return None if (text := str(value)) in ("nan", "<NA>", "NaT") else text
+
+
+def records_table(records: Sequence[Mapping[str, Any]], names: list[str]) -> pa.Table:
+    return pa.table({name: pa.array([cell_text(r.get(name)) for r in records], pa.string()) for name in names})
+
+
+def column_names(rows: Rows) -> tuple[str, ...]:
+    if isinstance(rows, Sequence) and all(isinstance(record, Mapping) for record in rows):
+        return tuple({str(key): None for record in rows for key in record})
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return tuple(rows.column_names)
+    if hasattr(rows, "columns") and hasattr(rows, "shape"):
+        return tuple(map(str, rows.columns))
+    raise UsageError(f"Give a Polars, pandas or Arrow table, or a list of dicts, not {type(rows).__name__}.")
+
+
+def as_arrow(rows: Rows, names: list[str]) -> pa.Table:
+    if isinstance(rows, Sequence):
+        return records_table(rows, names)
+    if isinstance(rows, pl.DataFrame):
+        return rows[names].to_arrow(compat_level=pl.CompatLevel.newest())
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return pa.table(rows).select(names)
+    rows = rows.rename(columns=str)
+    return pa.table({name: _from_pandas(rows[name]) for name in names})
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # An object column that mixes types.
+        return pa.array([cell_text(value) for value in column], pa.string())

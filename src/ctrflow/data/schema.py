@@ -1,0 +1,89 @@
+"""What the reader is asked for: columns, their types, and the files' format."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ctrflow.config.settings import Settings
+
+MAX_COLUMNS = 5_000
+MAX_CELL_BYTES = 1 << 20
+MAX_LINE_CHARACTERS = 1 << 24
+MAX_LIST_LENGTH = 100_000
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    columns: list[str] | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    quoted: bool = True
+    decimal_comma: bool = False
+
+    @classmethod
+    def of(cls, section: Any) -> "FileFormat":
+        return cls(**{option.name: getattr(section, option.name) for option in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """text, number, time, list, label, weight, or extra: optional text that no model reads."""
+    required: bool = False
+    """An empty cell makes its row bad."""
+    format: str | None = None
+    separator: str = "|"
+    weighted: bool = False
+    positive: list[str] | None = None
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class SideTable:
+    path: str
+    key: str
+    format: FileFormat
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: list[Column]
+    label: str
+    format: FileFormat = FileFormat()
+    side_tables: list[SideTable] = field(default_factory=list)
+
+    def names(self, *types: str) -> list[str]:
+        return [column.name for column in self.columns if not types or column.type in types]
+
+    def for_scoring(self, inputs: list[str]) -> "Schema":
+        """Only the columns that a model reads, none of which must be filled in."""
+        wanted = {*inputs, *(table.key for table in self.side_tables)}
+        return replace(self, columns=[replace(c, required=False) for c in self.columns if c.name in wanted])
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Schema":
+        tables = [SideTable(t["path"], t["key"], FileFormat(**t["format"])) for t in saved["side_tables"]]
+        return cls([Column(**c) for c in saved["columns"]], saved["label"], FileFormat(**saved["format"]), tables)
+
+    @classmethod
+    def of(cls, settings: "Settings") -> "Schema":
+        data = settings.data
+        types = {"categorical": "text", "numeric": "number", "multi": "list", "time": "time", "ignore": "extra"}
+        columns = {
+            name: Column(name, types[f.kind], format=f.format, separator=f.separator, weighted=f.weighted)
+            for name, f in settings.features.items()
+            if f.kind != "cross"
+        }
+        for table in data.side_tables:
+            if table.key not in columns or columns[table.key].type == "extra":
+                columns[table.key] = Column(table.key, "text")
+        if data.time:
+            own_format = columns[data.time].format if data.time in columns else None
+            columns[data.time] = Column(data.time, "time", True, data.time_format or own_format)
+        if data.weight:
+            columns[data.weight] = Column(data.weight, "weight", True)
+        positive = [data.positive] if isinstance(data.positive, str) else data.positive
+        columns[data.label] = Column(data.label, "label", True, positive=positive, threshold=data.threshold)
+        tables = [SideTable(table.path, table.key, FileFormat.of(table)) for table in data.side_tables]
+        return cls(list(columns.values()), data.label, FileFormat.of(data), tables)

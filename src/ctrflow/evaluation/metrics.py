@@ -1,0 +1,84 @@
+"""Exact figures over any number of rows, read in chunks and summed in 64 bits."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ctrflow.layout import Array
+
+CHUNK_ROWS = 2_000_000
+EPSILON = 1e-7
+
+
+def _chunks(*arrays: Array) -> Iterator[list[Array]]:
+    for start in range(0, len(arrays[0]), CHUNK_ROWS):
+        yield [array[start : start + CHUNK_ROWS] for array in arrays]
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64))))
+
+
+def row_losses(labels: Array, scores: Array) -> Array:
+    scores = scores.astype(np.float64).clip(EPSILON, 1 - EPSILON)
+    return np.asarray(-np.log(np.where(labels, scores, 1 - scores)))
+
+
+def by_score(labels: Array, scores: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Each row's place among the distinct scores, and the weight of clicks and of others at each."""
+    places = np.unique(scores, return_inverse=True)[1]
+    return places, np.bincount(places, weights * (labels == 1)), np.bincount(places, weights * (labels == 0))
+
+
+def _score_ranges(labels: Array, scores: Array, weights: Array) -> Iterator[tuple[Array, Array]]:
+    """`by_score`'s weights for one range of scores after another, so that no sort is large."""
+    sample = scores[:: max(1, len(scores) // 100_000)]
+    bounds = np.unique(np.quantile(sample, np.linspace(0, 1, len(scores) // (2 * CHUNK_ROWS) + 2)[1:-1]))
+    for low, high in zip([-np.inf, *bounds], [*bounds, np.inf], strict=True):
+        found = []
+        for chunk in _chunks(labels, scores, weights):
+            inside = (chunk[1] >= low) & (chunk[1] < high)
+            found.append([array[inside] for array in chunk])
+        yield by_score(*map(np.concatenate, zip(*found, strict=True)))[1:]
+
+
+def auc(labels: Array, scores: Array, weights: Array) -> float:
+    area = clicks = others = 0.0
+    for positive, negative in _score_ranges(labels, scores, weights):
+        area += float(positive @ (others + np.cumsum(negative) - negative / 2))
+        clicks, others = clicks + positive.sum(), others + negative.sum()
+    return area / (clicks * others) if clicks and others else math.nan
+
+
+def measure(labels: Array, scores: Array, weights: Array) -> dict[str, float]:
+    sums = np.zeros(8)
+    for y, p, w in _chunks(labels, scores, weights):
+        w = w.astype(np.float64)
+        squares = w * w
+        sums += (
+            w.sum(),
+            w @ y,
+            w @ p,
+            w @ row_losses(y, p),
+            squares @ y,
+            squares @ (1 - y),
+            squares @ (y - p) ** 2,
+            y.sum(),
+        )
+    total, clicks, predicted, loss, click_squares, other_squares, error_squares, click_rows = sums
+    with np.errstate(all="ignore"):
+        rate = clicks / total
+        baseline = -(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
+        figures = {
+            "auc": auc(labels, scores, weights) if np.isfinite(predicted) else math.nan,
+            "logloss": loss / total,
+            "normalized_entropy": loss / total / baseline,
+            "predicted_over_observed": predicted / clicks,
+            "predicted_over_observed_error": np.sqrt(error_squares) / clicks,
+            # The standard error of the AUC of scores that know nothing.
+            "chance_auc_error": np.sqrt((click_squares / clicks**2 + other_squares / (total - clicks) ** 2) / 12),
+            "baseline_logloss": baseline,
+            "click_rate": rate,
+        }
+    return {name: float(value) for name, value in figures.items()} | {"rows": len(labels), "clicks": int(click_rows)}

@@ -1,0 +1,1 @@
+"""Typed rows to the integer arrays that a model reads."""

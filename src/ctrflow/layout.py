@@ -1,0 +1,92 @@
+"""The arrays that encoding writes and a model reads, and where each field lies in them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Every field's part of the table starts with these two rows.
+MISSING, UNKNOWN, RESERVED = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: str
+    start: int
+    """Its first row in the one table. Fields that share vectors have the same start."""
+    size: int
+    slots: int = 1
+    """Columns of `ids` that it fills: more than one for a multi-valued field."""
+    buckets: int = 0
+    """Of a numeric field's rows, how many stand for a range of values."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Numeric fields come first and have equal sizes; crosses come last."""
+
+    fields: tuple[Field, ...]
+
+    @cached_property
+    def table_rows(self) -> int:
+        return max(field.start + field.size for field in self.fields)
+
+    @cached_property
+    def slot_field(self) -> Array:
+        return np.repeat(np.arange(len(self.fields)), [field.slots for field in self.fields])
+
+    @cached_property
+    def slot_value(self) -> Array:
+        """For each slot, its column in `values`, or -1 where x is always 1."""
+        valued = np.array([field.kind == "multi" for field in self.fields])[self.slot_field]
+        return np.where(valued, np.cumsum(valued) - 1, -1)
+
+    @property
+    def slots(self) -> int:
+        return len(self.slot_field)
+
+    @property
+    def valued_slots(self) -> int:
+        return int(self.slot_value.max()) + 1
+
+    @property
+    def numeric_rows(self) -> int:
+        return sum(field.size for field in self.of_kind("numeric"))
+
+    def of_kind(self, *kinds: str) -> list[Field]:
+        return [field for field in self.fields if field.kind in kinds]
+
+
+@dataclass(frozen=True)
+class Examples:
+    ids: Array
+    """int32 (rows, slots): rows of the table."""
+    values: Array
+    """float32 (rows, valued slots): x of the multi-valued fields, 0 for padding."""
+    labels: Array
+    """int8 (rows,)"""
+    weights: Array
+    """float32 (rows,)"""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | Array) -> "Examples":
+        if isinstance(rows, slice):
+            return Examples(*(array[rows] for array in vars(self).values()))
+        return Examples(*(array.take(rows, axis=0) for array in vars(self).values()))
+
+    def spread(self, rows: int) -> "Examples":
+        """At most this many rows, evenly spaced."""
+        return self if len(self) <= rows else self[np.arange(rows) * len(self) // rows]
+
+    @classmethod
+    def map(cls, folder: Path) -> "Examples":
+        paths = (folder / f"{name}.npy" for name in cls.__annotations__)
+        return cls(*(np.asarray(np.load(path, mmap_mode="r")) for path in paths))

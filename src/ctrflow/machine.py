@@ -1,0 +1,54 @@
+"""What this process may use of the machine, and a way to keep those cores busy."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+MAX_WORKER_THREADS = 8
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def _limits(cgroup: Path, *names: str) -> list[int]:
+    """The positive numbers in those control-group files that exist; "max" and -1 mean no limit."""
+    paths = [cgroup / name for name in names]
+    words = [word for path in paths if path.exists() for word in path.read_text().split()]
+    return [int(word) for word in words if word.isdigit()]
+
+
+def cpu_count(cgroup: Path = CGROUP) -> int:
+    """Usable cores: a container's quota counts, not its host's size."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _limits(cgroup, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+
+
+def worker_threads() -> int:
+    """Each worker holds a block of rows, so the cap bounds the memory on a large machine."""
+    return min(cpu_count(), MAX_WORKER_THREADS)
+
+
+def memory_bytes(cgroup: Path = CGROUP) -> int:
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *_limits(cgroup, "memory.max", "memory/memory.limit_in_bytes")])
+
+
+def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map` on threads. Unlike `Executor.map` it reads only a few items ahead, so memory is flat."""
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""The model family of the DeepFM paper. Needs only torch and NumPy."""

@@ -1,0 +1,1 @@
+"""Whatever runs several stages: Prefect flows, schedules and experiments."""

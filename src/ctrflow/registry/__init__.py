@@ -1,0 +1,1 @@
+"""Immutable bundles, and the pointer to the champion."""

@@ -1,0 +1,85 @@
+"""What a model relies on: its columns, its pairs of fields, and each column's part in one score."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ctrflow.evaluation.metrics import measure
+from ctrflow.export.embeddings import mapped_vectors
+from ctrflow.layout import Array
+from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.models.architecture import Architecture
+from ctrflow.scoring.scorer import Scorer
+
+PAIR_ROWS, BACKGROUND_ROWS = 2000, 64
+
+
+def importance(scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array) -> list[dict[str, Any]]:
+    """How much worse the model gets when one column is shuffled among the rows."""
+    intact, order = measure(labels, scorer.score_typed(rows), weights), np.random.default_rng(0).permutation(len(rows))
+
+    def shuffled(name: str) -> dict[str, Any]:
+        figures = measure(labels, scorer.score_typed(rows.with_columns(rows[name].gather(order))), weights)
+        return {
+            "column": name,
+            "logloss_rise": figures["logloss"] - intact["logloss"],
+            "auc_fall": intact["auc"] - figures["auc"],
+        }
+
+    return sorted(
+        ordered_map(shuffled, scorer.encoder.columns, worker_threads()), key=lambda entry: -entry["logloss_rise"]
+    )
+
+
+def pair_strengths(scorer: Scorer, rows: pl.DataFrame) -> list[dict[str, Any]]:
+    """How far each pair's <v_i, v_j> varies over the rows, once what either field does alone is taken out."""
+    layout, k = scorer.encoder.layout, Architecture(**scorer.manifest["model"]).pair_dim
+    if not k:
+        return []
+    ids, values = scorer.encoder.encode(rows.gather_every(-(-len(rows) // PAIR_ROWS)))
+    slots = mapped_vectors(scorer.bundle, layout)[ids, :k]
+    slots[:, layout.slot_value >= 0] *= values[..., None]
+    vectors = np.add.reduceat(slots, np.unique(layout.slot_field, return_index=True)[1], axis=1)
+    vectors -= vectors.mean(0)
+    names, pairs = [field.name for field in layout.fields], []
+    for first, name in enumerate(names):
+        spread = np.einsum("nk,nfk->nf", vectors[:, first], vectors[:, first + 1 :]).std(0)
+        pairs += [
+            {"fields": [name, other], "strength": float(value)}
+            for other, value in zip(names[first + 1 :], spread, strict=True)
+        ]
+    return sorted(pairs, key=lambda pair: -pair["strength"])
+
+
+def contributions(scorer: Scorer, rows: pl.DataFrame, background: pl.DataFrame) -> list[dict[str, Any]]:
+    """Sampled Shapley values: columns change from a background row's to the row's own, in random orders.
+
+    The steps of each order add up to the whole change, so `base` and the contributions add up to the logit.
+    """
+    names, rng = scorer.encoder.columns, np.random.default_rng(0)
+    background = background[rng.permutation(len(background))[:BACKGROUND_ROWS]]
+    count = len(background)
+    turn = np.stack([rng.permutation(len(names)) for _ in range(count)])
+    # For each column: which row of [background, the row] to read at each step of each order.
+    sources = [
+        np.where(turn[:, [i]] < np.arange(len(names) + 1), count, np.arange(count)[:, None]).ravel()
+        for i in range(len(names))
+    ]
+
+    def explain(row: pl.DataFrame) -> dict[str, Any]:
+        mixed = pl.DataFrame(
+            [
+                pl.concat([background[name], row[name]]).gather(source)
+                for name, source in zip(names, sources, strict=True)
+            ]
+        )
+        logits = scorer.model.predict(*scorer.encoder.encode(mixed), "logit").astype(np.float64).reshape(count, -1)
+        parts = np.take_along_axis(np.diff(logits), turn, 1).mean(0)
+        return {
+            "logit": logits[0, -1],
+            "base": logits[:, 0].mean(),
+            "contributions": dict(zip(names, parts.tolist(), strict=True)),
+        }
+
+    return list(ordered_map(explain, rows.iter_slices(1), worker_threads()))

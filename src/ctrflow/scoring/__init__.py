@@ -1,0 +1,1 @@
+"""Scoring with onnxruntime. Never imports torch, Prefect, DVC or Great Expectations."""

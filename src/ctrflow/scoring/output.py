@@ -1,0 +1,81 @@
+"""Write scores as CSV or Parquet. A file appears whole or not at all."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+import pyarrow as pa
+
+from ctrflow.data.memory import cell_text
+from ctrflow.data.sources import STANDARD_STREAM
+from ctrflow.errors import DataError, UsageError
+from ctrflow.files import atomic
+
+PROBABILITY = "probability"
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+# What a spreadsheet would run. Ids and numbers that merely start with a sign are left alone.
+_FORMULA = r"^(\s*(?:=|[-+@].*[(|!]))"
+
+
+class _Csv:
+    def __init__(self, stream: IO[bytes], separator: str) -> None:
+        self.stream, self.separator, self.started = stream, separator, False
+
+    def write(self, table: pa.Table) -> None:
+        columns = [_printable(pl.Series(name, table[name])) for name in table.column_names]
+        self.stream.write(
+            pl.DataFrame(columns).write_csv(separator=self.separator, include_header=not self.started).encode()
+        )
+        self.started = True
+
+
+def _printable(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        column = pl.Series(column.name, [cell_text(value) for value in column.to_list()], pl.String)
+    if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary):
+        return column.cast(pl.String).str.replace(_FORMULA, "'$1")
+    return column
+
+
+class _Parquet:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self.path, self.stack = path, stack
+        self.writer: Any = None
+        self.started = False
+
+    def write(self, table: pa.Table) -> None:
+        from pyarrow import parquet  # CSV output should not wait for this import.
+
+        if not self.started:
+            self.writer = self.stack.enter_context(parquet.ParquetWriter(self.path, table.schema, use_dictionary=False))
+            self.started = True
+        try:
+            self.writer.write_table(table.cast(self.writer.schema))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(
+                f"A --keep column has different types in the input files ({error}). Write CSV instead."
+            ) from None
+
+
+@contextmanager
+def open_output(out: Path, keep: Sequence[str]) -> Iterator[Callable[[pa.Table], None]]:
+    suffix = out.suffix.lower()
+    with ExitStack() as stack:
+        sink: _Csv | _Parquet
+        if out == STANDARD_STREAM:
+            sink = _Csv(sys.stdout.buffer, ",")
+        elif out.is_dir() or suffix not in (*_SEPARATORS, ".parquet"):
+            raise UsageError(f"{out}: the output must be a .csv, .tsv or .parquet file, or - for standard output.")
+        else:
+            draft = stack.enter_context(atomic(out))
+            sink = (
+                _Parquet(draft, stack)
+                if suffix == ".parquet"
+                else _Csv(stack.enter_context(draft.open("wb")), _SEPARATORS[suffix])
+            )
+        yield sink.write
+        if not sink.started:
+            sink.write(pl.DataFrame(schema=dict.fromkeys(keep, pl.String) | {PROBABILITY: pl.Float32}).to_arrow())

@@ -1,0 +1,65 @@
+"""Measure the model on the test rows. This stage always writes its figures; the gate judges them."""
+
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ctrflow.config.project import Project
+from ctrflow.evaluation.challenge import slices
+from ctrflow.evaluation.curves import curves, per_user_auc
+from ctrflow.evaluation.intervals import auc_estimate, logloss_estimate, thinning
+from ctrflow.evaluation.metrics import measure, sigmoid
+from ctrflow.features.dataset import held_out_rows
+from ctrflow.features.encoder import layout_of, read_features
+from ctrflow.files import read_json, write_json
+from ctrflow.layout import Array, Examples
+from ctrflow.training.trained import Trained, weights_hash
+
+BLOCK_ROWS = 1 << 18
+AUTOMATIC_SLICES, SLICE_VALUES = 3, 12
+
+
+def _details(project: Project, labels: Array, scores: Array, weights: Array, every: slice) -> dict[str, Any]:
+    settings = project.settings
+    few_valued = [
+        f.name for f in read_features(project.encoded) if f.kind == "categorical" and 4 <= f.size <= SLICE_VALUES + 2
+    ]
+    names, user = settings.promote.slices or few_valued[:AUTOMATIC_SLICES], settings.report.user
+    details = {
+        "auc": auc_estimate(labels, scores, weights).summary(),
+        "logloss": logloss_estimate(labels, scores, weights).summary(),
+    }
+    if not (wanted := list(dict.fromkeys([*names, *filter(None, [user])]))):
+        return details
+    columns = pl.concat(held_out_rows(project.encoded, "test", wanted))[every]
+    by_slice = [
+        {"column": name, "value": value, **measure(labels[rows], scores[rows], weights[rows])}
+        for name, value, rows in slices(columns[names])
+    ]
+    return details | {
+        "slices": by_slice,
+        "per_user": per_user_auc(columns[user], labels, scores, weights) if user else None,
+    }
+
+
+def run(project: Project) -> None:
+    test = Examples.map(project.encoded / "test")
+    model = Trained.load(project.weights, layout_of(read_features(project.encoded)))
+    with TemporaryFile(dir=project.state) as file:
+        for start in range(0, len(test), BLOCK_ROWS):
+            file.write(sigmoid(model.logits(test[start : start + BLOCK_ROWS])).astype(np.float32).tobytes())
+        file.flush()
+        scores = np.asarray(np.memmap(file, np.float32, "r"))
+    figures, every = measure(test.labels, scores, test.weights), thinning(len(test))
+    sample = test.labels[every], scores[every], test.weights[every]
+    write_json(project.report("metrics"), figures | {"simulated": read_json(project.validated)["simulated"]})
+    for name, points in curves(*sample).items():
+        write_json(project.report(f"curves/{name}"), points)
+    write_json(
+        project.report("evaluation"), _details(project, *sample, every) | {"weights": weights_hash(project.weights)}
+    )
+    print(
+        f"Test AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, predicted/observed {figures['predicted_over_observed']:.3f}."
+    )

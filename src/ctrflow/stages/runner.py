@@ -1,0 +1,38 @@
+"""Run one stage as DVC asks for it: alone, and leaving its outcome in a file."""
+
+from contextlib import suppress
+from importlib import import_module
+
+from ctrflow.config.project import Project
+from ctrflow.errors import CtrflowError, UsageError, suggest
+from ctrflow.files import write_json
+from ctrflow.locks import locked
+
+STAGES = ("prepare", "validate", "encode", "train", "evaluate", "gate", "export", "promote")
+# Set in a scheduled run, which must not take a file that is still being written.
+UNATTENDED = "CTRFLOW_UNATTENDED"
+
+
+def _write_report(project: Project, stages_done: int, failure: dict[str, object] | None) -> None:
+    # Imported late: most stages write no report, and a stage's code hash should not cover it.
+    import_module("ctrflow.report.page").write_report(project, STAGES[:stages_done], failure)
+
+
+def run_stage(project: Project, name: str) -> None:
+    if name not in STAGES:
+        raise UsageError(f"There is no stage '{name}'.{suggest(name, STAGES)}")
+    # Killing dvc leaves its stage running. The lock keeps the next one from working beside it.
+    with locked(project.state / "stage.lock"):
+        project.outcome.unlink(missing_ok=True)
+        try:
+            import_module(f"ctrflow.stages.{name}").run(project)
+        except Exception as error:
+            exit_code = error.exit_code if isinstance(error, CtrflowError) else 1
+            failure = {"stage": name, "exit_code": exit_code, "message": str(error) or repr(error)}
+            with suppress(OSError):  # The disk may be what failed.
+                write_json(project.outcome, failure)
+                _write_report(project, STAGES.index(name) + 1, failure)
+            raise
+        if name == STAGES[-1]:
+            _write_report(project, len(STAGES), None)
+            print(f"Report: {project.reports / 'index.html'}")

@@ -1,0 +1,1 @@
+"""The training loop. It takes arrays and plain settings."""

@@ -1,0 +1,16 @@
+"""Refuse a table that can't fit, before any work is done."""
+
+from ctrflow.errors import UsageError
+from ctrflow.machine import memory_bytes
+
+WORKING_BYTES = 1 << 30
+
+
+def check_memory(table_rows: int, vector_dim: int, available: int | None = None) -> None:
+    # The weights with two columns of optimiser state, their average, and the best so far.
+    needed, available = 4 * table_rows * (3 * (1 + vector_dim) + 2) + WORKING_BYTES, available or memory_bytes()
+    if needed > available:
+        raise UsageError(
+            f"Training a table of {table_rows:,} rows needs {needed / 1e9:.1f} GB, and there are {available / 1e9:.1f}. "
+            "Lower encode.max_vocabulary, a feature's hash_buckets or model.embedding_dim, or raise encode.min_count."
+        )

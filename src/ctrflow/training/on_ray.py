@@ -1,0 +1,52 @@
+"""Run the training loop on each worker of Ray Train."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ctrflow.cluster import connect
+from ctrflow.config.settings import Settings
+from ctrflow.errors import UsageError, CtrflowError, error_for
+from ctrflow.files import read_json_or, remove, write_json
+from ctrflow.training.team import DistributedTeam, Team
+
+RESTARTS = 3
+
+
+def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path) -> None:
+    """After a worker is lost Ray restarts them all, and `work` resumes from its own last checkpoint."""
+    workers, refusal = settings.ray.workers, storage / "refusal.json"
+    resources = connect(settings.ray.address, workers).cluster_resources()
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    on_gpus = settings.train.device == "cuda" or (
+        settings.train.device == "auto" and resources.get("GPU", 0) >= workers
+    )
+    if (available := resources.get("GPU" if on_gpus else "CPU", 0)) < workers:
+        raise UsageError(
+            f"ray.workers is {workers}, but the cluster has {available:g} {'CUDA devices' if on_gpus else 'CPUs'}."
+        )
+    nodes = [node["Resources"].get("CPU", 0) for node in connect(settings.ray.address).nodes() if node["Alive"]]
+    cores = max(
+        count
+        for count in range(1, int(max(nodes)) + 1)
+        if count == 1 or sum(cpus // count for cpus in nodes) >= workers
+    )
+
+    def worker() -> None:
+        try:
+            work(DistributedTeam())
+        except CtrflowError as error:  # No restart would mend it.
+            write_json(refusal, [error.exit_code, str(error)])
+
+    remove(storage)
+    scaling = ScalingConfig(
+        num_workers=workers,
+        use_gpu=on_gpus,
+        resources_per_worker={"GPU": 1} if on_gpus else {"CPU": cores},
+        placement_strategy="SPREAD",
+    )
+    running = RunConfig(name="train", storage_path=str(storage), failure_config=FailureConfig(max_failures=RESTARTS))
+    TorchTrainer(worker, scaling_config=scaling, run_config=running).fit()
+    if refused := read_json_or(refusal, None):
+        raise error_for(*refused)

@@ -1,0 +1,1 @@
+"""Profiles of raw files, and the checks that judge them."""
