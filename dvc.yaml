@@ -2,14 +2,12 @@
 # A stage depends on build/code/<stage>, a hash of its installed code, so an upgrade reruns what it touches.
 stages:
   prepare:
-    desc: Freeze the list of raw files, fingerprint the code, and pin the parent of a warm start.
+    desc: Freeze and version the raw files, fingerprint the code, and pin the parent of a warm start.
     cmd: ctrflow stage prepare
     always_changed: true
     outs:
       - build/inputs.json: {cache: false}
       - build/code: {cache: false}
-      # With persist, DVC versions these and never deletes them.
-      - data: {persist: true}
       - models/parent: {persist: true}
   validate:
     desc: Read the raw files, profile every row, and have Great Expectations judge.

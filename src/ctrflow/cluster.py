@@ -1,8 +1,10 @@
 """Reach a Ray cluster, and run tasks on it in order."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,21 +12,41 @@ from ctrflow.errors import CtrflowError, UsageError
 from ctrflow.machine import cpu_count
 
 
+
+def _stay_on_loopback() -> None:
+    # Otherwise Ray listens on the machine's outside address, which it finds by aiming a socket at a public one.
+    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+
+
+def starting_locally() -> AbstractContextManager[Any]:
+    """Within this, a new cluster connects to nothing but loopback."""
+    from unittest.mock import patch
+
+    _stay_on_loopback()
+    # Ray's API server asks the clouds' metadata services who they are, even with the dashboard and usage
+    # statistics off. No setting stops it, and nothing here needs that server.
+    return patch("ray._private.node.Node.start_api_server")
+
+
 def connect(address: str | None, least_cpus: int = 1) -> Any:
-    """Join `address`, or start a cluster that listens on loopback alone. Returns the ray module."""
+    """Join `address`, or start a cluster on this machine. Returns the ray module."""
     if not find_spec("ray"):
         raise UsageError("The ray engine needs the extra `ray`: pip install '.[ray]' in ctrflow's checkout.")
     if not address or address.startswith(("127.", "localhost")):
-        # Otherwise Ray listens on the machine's outside address, which it finds by aiming a socket at a public one.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        _stay_on_loopback()
     import ray
 
-    if not ray.is_initialized():
-        local = {"include_dashboard": False, "num_cpus": max(cpu_count(), least_cpus)}
-        try:
-            ray.init(address or "local", logging_level="warning", **({} if address else local))
-        except ConnectionError as error:
-            raise UsageError(f"ray.address: no cluster answers at {address} ({error}).") from None
+    if ray.is_initialized():
+        return ray
+    if not address:
+        with starting_locally():
+            ray.init("local", logging_level="warning", include_dashboard=False, num_cpus=max(cpu_count(), least_cpus))
+        return ray
+    try:
+        ray.init(address, logging_level="warning")
+    except ConnectionError as error:
+        raise UsageError(f"ray.address: no cluster answers at {address} ({error}).") from None
     return ray
 
 

@@ -144,6 +144,7 @@ class Train(Section):
     cooldown: Share | Auto = setting("auto", "The last share of max_epochs, in which the rates fall to zero.")
     averaging: Share | Auto = setting("auto", "About how much of the run so far the kept weights average.")
     search_trials: Count | Auto = setting("auto", "Most runs that choose the auto settings; 1 uses the rules alone.")
+    distill: bool = setting(True, "Teach one network the mean of the search's good runs, and ship that.")
     calibrate: bool = setting(True, "Rescale the logit where the validation rows show a need.")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = setting(0, "Seed of the weights, the shuffle and dropout.")
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto uses CUDA where there is one.")

@@ -106,7 +106,6 @@ def _mlp(inputs: int, architecture: Architecture) -> nn.Sequential:
         if architecture.batch_norm:
             layers.append(nn.BatchNorm1d(width))
         layers.append(ACTIVATIONS[architecture.activation]())
-        if architecture.dropout:
-            layers.append(nn.Dropout(architecture.dropout))
+        layers.append(nn.Dropout(architecture.dropout))
         inputs = width
     return layers.append(nn.Linear(inputs, 1, bias=False))

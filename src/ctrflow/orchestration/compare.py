@@ -16,7 +16,7 @@ from ctrflow.layout import Examples
 from ctrflow.orchestration.pipeline import bring_up_to
 from ctrflow.report.plots import comparison_plot, save
 from ctrflow.stages.train import load_job
-from ctrflow.training.planning import follow, search
+from ctrflow.training.planning import best_of, follow, search
 
 REFERENCE = "deepfm"
 _ESTIMATORS = {"auc": auc_estimate, "logloss": logloss_estimate}
@@ -54,8 +54,8 @@ def compare(
     job, test = load_job(project, warm=False), Examples.map(project.encoded / "test")
     test, results = test[thinning(len(test))], {name: Runs() for name in variants}
     for name, settings in variants.items():
-        # Each model gets the same search, once; its other seeds reuse what that chose.
-        outcome, runs = search(job, settings.model, settings.train, lambda line: None), results[name]
+        # Each model gets the same search, once; its other seeds reuse what that chose. Nothing is distilled.
+        outcome, runs = best_of(search(job, settings.model, settings.train, lambda run: None)), results[name]
         for seed in range(seeds):
             outcome = follow(job, outcome.plan | {"seed": settings.train.seed + seed}) if seed else outcome
             scores = sigmoid(outcome.model.logits(test))

@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ctrflow.config.project import Project
 from ctrflow.config.rendering import params_text
 from ctrflow.config.settings import Settings
 from ctrflow.errors import UsageError
 from ctrflow.files import write_text
+from ctrflow.stages.versioning import track_raw_data
 
 TEMPLATES = ("dvc.yaml", "prefect.yaml", "flows/retrain.py", "flows/score_inbox.py")
 
@@ -53,6 +55,8 @@ def write_project(root: Path, settings: Settings, reasons: dict[str, str]) -> No
     with (root / ".gitignore").open("a") as ignored:
         ignored.write("\n" * bool(ignored.tell()) + (templates / ".gitignore").read_text())
     write_text(root / "params.yaml", params_text(settings, reasons))
+    # Now, and not at the first run, so that no `git add` can take in the raw data.
+    track_raw_data(Project(root), None)
     if new_repository:
         # `dvc exp run` needs a commit. Only our own files go into it.
         _run(

@@ -21,7 +21,7 @@ def prune_parsed(project: Project, inputs: set[str], window: set[str]) -> None:
 
 def remove_drafts(project: Project) -> None:
     """What killed stages left behind. Call with the stage lock held."""
-    folders = (project.encoded.parent, project.candidate.parent, project.data, project.parsed, project.checkpoints)
+    folders = (project.encoded.parent, project.candidate.parent, project.parsed, project.checkpoints)
     for folder in folders:
         for draft in folder.glob(f".*{PARTIAL}"):
             remove(draft)

@@ -1,4 +1,4 @@
-"""Freeze the list of raw files, fingerprint the code, and pin the parent of a warm start."""
+"""Freeze and version the raw files, fingerprint the code, and pin the parent of a warm start."""
 
 import os
 import shutil
@@ -17,9 +17,10 @@ from ctrflow.registry.pruning import remove_drafts
 from ctrflow.registry.store import Registry
 from ctrflow.stages.code import code_hash
 from ctrflow.stages.runner import STAGES, UNATTENDED
+from ctrflow.stages.versioning import track_raw_data
 from ctrflow.training.memory import check_memory
 
-SIMULATED = "data/_simulated"
+SIMULATED = "build/simulated"
 
 
 def _simulate(project: Project) -> None:
@@ -89,13 +90,10 @@ def run(project: Project) -> None:
     if project.settings.engine == "local":
         check_memory(sum(declared), project.settings.model.embedding_dim)
     remove_drafts(project)
-    # DVC versions all of data/, and wants it to hold something.
-    project.data.mkdir(exist_ok=True)
-    if not any(project.data.iterdir()):
-        (project.data / ".keep").touch()
     if simulated:
         _simulate(project)
     inputs = _freeze(project)
+    track_raw_data(project, inputs)
     _pin_parent(project, inputs)
     write_json(project.inputs, [asdict(source) for source in inputs])
     for stage in STAGES[1:-1]:

@@ -9,7 +9,7 @@ from ctrflow.features.encoder import DESCRIPTION, VOCABULARY, layout_of, read_fe
 from ctrflow.files import atomic, file_hash, fingerprint, read_json, remove, write_json
 from ctrflow.layout import Examples
 from ctrflow.training.loop import Job
-from ctrflow.training.planning import search
+from ctrflow.training.planning import SEARCHED, Outcome, best_of, distill, search
 from ctrflow.training.team import Team
 from ctrflow.training.trained import Trained
 
@@ -49,27 +49,42 @@ def _checkpoint_folder(project: Project) -> Path:
 def train_and_save(project: Project, checkpoints: Path, team: Team) -> None:
     """What each worker runs. The first one writes the results."""
     job, settings, leads = load_job(project, checkpoints, team), project.settings, team.rank == 0
-    outcome = search(job, settings.model, settings.train, print if leads else lambda line: None)
+    done: list[Outcome] = []
+
+    def note(outcome: Outcome) -> None:
+        done.append(outcome)
+        if leads:
+            record = outcome.record
+            print(
+                f"Run {len(done)}: validation logloss {outcome.loss:.4f} at epoch {record.best['epoch']:.1f}, "
+                f"{record.rows_seen / record.seconds:,.0f} rows/s."
+            )
+
+    runs = search(job, settings.model, settings.train, note)
+    best, student = best_of(runs), distill(job, runs, note) if settings.train.distill else None
+    outcome = student or best
     if not leads:
         return
     with atomic(project.weights) as draft:
         outcome.model.save(draft)
-    record, info = outcome.record, read_json(project.encoded / "info.json")
+    info = read_json(project.encoded / "info.json")
+    rows_seen, seconds = sum(run.record.rows_seen for run in done), sum(run.record.seconds for run in done)
     report = {
-        "rows_seen": record.rows_seen,
-        "seconds": record.seconds,
-        "rows_per_second": record.rows_seen / record.seconds,
-        "best_epoch": record.best["epoch"],
-        "valid_logloss": record.best["valid_logloss"],
+        "rows_seen": rows_seen,
+        "seconds": seconds,
+        "rows_per_second": rows_seen / seconds,
+        "best_epoch": best.record.best["epoch"],
+        "valid_logloss": outcome.loss,
+        "distilled": student is not None,
         "warm_start": job.parent is not None,
         "chosen": asdict(outcome.model.architecture) | asdict(outcome.model.recipe) | info["chosen"],
         "calibration": {"scale": outcome.model.scale, "shift": outcome.model.shift},
-        "search": outcome.trials,
+        "search": [{key: run.plan[key] for key in SEARCHED} | {"valid_logloss": run.loss} for run in runs],
         "workers": team.workers,
         "bytes_sent_per_step": team.bytes_sent // max(team.steps, 1),
     }
     write_json(project.report("train"), report)
-    write_json(project.report("history"), record.history)
+    write_json(project.report("history"), best.record.history)
 
 
 def run(project: Project) -> None:

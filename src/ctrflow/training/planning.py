@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from ctrflow.machine import cpu_count
 from ctrflow.models.architecture import WIRINGS, Architecture
 from ctrflow.models.linear import HAS_BFLOAT16
 from ctrflow.progress import progress
+from ctrflow.training.distillation import lessons
 from ctrflow.training.loop import Job, Record, fit
 from ctrflow.training.memory import check_memory
 from ctrflow.training.recipe import Recipe
@@ -22,8 +23,12 @@ from ctrflow.training.trained import Trained
 Plan = dict[str, Any]
 """Every field of an Architecture and a Recipe."""
 
+SEARCH_TABLE_ROWS = 2_000_000
+# A run teaches, and a student ships, if its validation logloss is within this share of the best run's.
+TEACHER_MARGIN, STUDENT_MARGIN = 0.012, 0.005
+
 # Each setting's two moves. The search repeats a move while it helps, and tries the other if it never did.
-_MOVES: dict[str, tuple[Callable[[float], float], ...]] = {
+SEARCHED: dict[str, tuple[Callable[[float], float], ...]] = {
     "table_decay": (lambda decay: decay / 2.5, lambda decay: decay * 1.6),
     "dropout": (lambda share: share / 3, lambda share: min(share + 0.2, 0.6)),
     "table_learning_rate": (lambda rate: rate * 2, lambda rate: rate / 2),
@@ -44,7 +49,7 @@ def rules(rows: int) -> Plan:
         "averaging": 0.25,
         "dropout": round(0.15 * (1 - size), 3),
         "batch_norm": True,
-        "search_trials": 6 if rows < 100_000 else 3 if rows < 500_000 else 1,
+        "search_trials": 5 if rows < 100_000 else 3 if rows < 500_000 else 1,
     }
 
 
@@ -63,6 +68,9 @@ def _hardware(train: Train) -> Plan:
 def first_plan(job: Job, model: Model, train: Train) -> Plan:
     """The user's values, over the parent's, over the rules."""
     plan = rules(job.window_rows or len(job.train))
+    # Whoever caps the epochs wants a bounded run, and a search would hold several copies of the table.
+    if train.max_epochs != "auto" or job.layout.table_rows > SEARCH_TABLE_ROWS:
+        plan["search_trials"] = 1
     if job.parent:
         plan |= asdict(job.parent.architecture) | asdict(job.parent.recipe) | {"search_trials": 1, "max_epochs": 1}
     given = model.model_dump() | train.model_dump()
@@ -82,7 +90,10 @@ class Outcome:
     plan: Plan
     model: Trained
     record: Record
-    trials: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def loss(self) -> float:
+        return self.record.best["valid_logloss"]
 
 
 def follow(job: Job, plan: Plan, on_check: Callable[[Record], None] = lambda record: None) -> Outcome:
@@ -95,33 +106,48 @@ def follow(job: Job, plan: Plan, on_check: Callable[[Record], None] = lambda rec
         return Outcome(plan, *fit(job, architecture, recipe, advance, on_check))
 
 
-def search(job: Job, model: Model, train: Train, say: Callable[[str], None] = print) -> Outcome:
-    """The run with the best validation logloss. The budget counts runs, not seconds, so the result repeats."""
+def search(job: Job, model: Model, train: Train, say: Callable[[Outcome], None]) -> list[Outcome]:
+    """Every run, each with a seed of its own. The budget counts runs, not seconds, so the result repeats."""
     plan, given = first_plan(job, model, train), model.model_dump() | train.model_dump()
-    free = [key for key in _MOVES if given[key] == "auto" and (key != "dropout" or WIRINGS[model.name].deep)]
-    trials: list[dict[str, float]] = []
+    free = [key for key in SEARCHED if given[key] == "auto" and (key != "dropout" or WIRINGS[model.name].deep)]
+    runs: list[Outcome] = []
 
     def attempt(plan: Plan) -> Outcome:
-        outcome = follow(job, plan)
-        best, record = outcome.record.best, outcome.record
-        trials.append(
-            {key: plan[key] for key in _MOVES} | {"valid_logloss": best["valid_logloss"], "seconds": record.seconds}
-        )
-        speed = record.rows_seen / record.seconds
-        say(
-            f"Run {len(trials)}: validation logloss {best['valid_logloss']:.4f} at epoch {best['epoch']:.1f}, {speed:,.0f} rows/s."
-        )
-        return outcome
+        runs.append(follow(job, plan | {"seed": train.seed + len(runs) * 1000}))
+        say(runs[-1])
+        return runs[-1]
 
     winner = attempt(plan)
     for key in free:
         start = winner
-        for move in _MOVES[key]:
-            while len(trials) < plan["search_trials"]:
+        for move in SEARCHED[key]:
+            while len(runs) < plan["search_trials"]:
                 rival = attempt(winner.plan | {key: float(f"{move(winner.plan[key]):.3g}")})
-                if rival.record.best["valid_logloss"] >= winner.record.best["valid_logloss"]:
+                if rival.loss >= winner.loss:
                     break
                 winner = rival
             if winner is not start:
                 break
-    return replace(winner, trials=trials)
+    return runs
+
+
+def best_of(runs: list[Outcome]) -> Outcome:
+    return min(runs, key=lambda run: run.loss)
+
+
+def distill(job: Job, runs: list[Outcome], say: Callable[[Outcome], None]) -> Outcome | None:
+    """A student of the good runs, if there are several and it learns them well."""
+    best = best_of(runs)
+    teachers = [run.model for run in runs if run.loss <= best.loss * (1 + TEACHER_MARGIN)]
+    if len(teachers) < 2:
+        return None
+    rows = lessons(job, teachers, best.plan["seed"])
+    # Soft labels hold no noise to guard against, so the student is hardly regularised.
+    epochs = max(1, round(best.record.best["epoch"] * len(job.train) / len(rows)))
+    own = {"dropout": 0.0, "table_decay": 0.1, "cooldown": 0.7, "averaging": 0.1, "max_epochs": epochs, "patience": epochs}
+    own["batch_size"] = max(512, best.plan["batch_size"])
+    student = follow(replace(job, train=rows, parent=None, window_rows=None), best.plan | own)
+    say(student)
+    # A warm start goes on from these weights with real labels, so it needs the teachers' settings.
+    model = replace(student.model, architecture=best.model.architecture, recipe=best.model.recipe)
+    return replace(student, model=model) if student.loss <= best.loss * (1 + STUDENT_MARGIN) else None

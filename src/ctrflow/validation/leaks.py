@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from ctrflow.data.parsed import Part, read_part
+from ctrflow.data.splits import uniform
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Array
 
@@ -30,7 +31,7 @@ def _held_out_auc(column: pl.Series, labels: Array) -> float:
     if column.dtype.is_numeric() and groups.max() > 200:
         # Ranges of numbers, but the lowest stays apart: a leak is often "0 unless clicked".
         groups = np.where(groups > 1, 2 + groups.astype(np.int64) * 100 // groups.max(), groups)
-    learn, size = np.random.default_rng(0).random(len(labels)) < 0.5, groups.max() + 1
+    learn, size = uniform(np.arange(len(labels)), 0, 0) < 0.5, groups.max() + 1
     clicks, rows = np.bincount(groups[learn], labels[learn], size), np.bincount(groups[learn], minlength=size)
     rates = (clicks + labels.mean()) / (rows + 1)
     return auc(labels[~learn], rates[groups[~learn]], np.ones((~learn).sum()))

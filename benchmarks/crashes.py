@@ -1,0 +1,57 @@
+"""Kill the pipeline at random moments. The champion must always score as it did, and the run must go on."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+
+import ctrflow
+from benchmarks.harness import parser, project, run
+from ctrflow.config.loading import update_file
+from ctrflow.data.simulator import simulate
+from ctrflow.registry.store import Registry
+
+SETTINGS = {"simulator.rows": 8000, "model.hidden": [16], "train.max_epochs": 3, "train.search_trials": 1, "train.checkpoint_seconds": 0}
+SETTINGS |= {f"promote.{name}_margin": 0.5 for name in ("auc", "logloss", "calibration")}
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--kills", type=int, default=100)
+    args = options.parse_args()
+    folder, rng, rows = project(args.work / "crashes", settings=SETTINGS), random.Random(0), simulate(100)
+    longest = run("dvc", "repro", cwd=folder).seconds * 0.5
+    scores, kills, finished = {}, Counter(), 0
+
+    def check_champion():
+        version, now = Registry(folder / "models/registry").champion, ctrflow.load(folder).score(rows)
+        assert np.array_equal(scores.setdefault(version, now), now), f"version {version} changed"
+
+    update_file(folder / "params.yaml", {("simulator", "seed"): 1})
+    while kills.total() < args.kills:
+        check_champion()
+        with (log := folder / "run.log").open("w") as output:
+            dvc = subprocess.Popen(["dvc", "repro"], cwd=folder, stdout=output, stderr=output, start_new_session=True)
+            with suppress(subprocess.TimeoutExpired):
+                dvc.wait(rng.uniform(0, longest))
+            if dvc.poll() is None:
+                os.killpg(dvc.pid, signal.SIGKILL)
+        if dvc.wait() == -signal.SIGKILL:
+            kills[log.read_text().rpartition("Running stage '")[2].partition("'")[0] or "DVC's start"] += 1
+            time.sleep(0.1)
+        else:
+            assert dvc.returncode == 0, log.read_text()
+            finished += 1
+            update_file(folder / "params.yaml", {("simulator", "seed"): finished + 1})
+    run("dvc", "repro", cwd=folder)
+    check_champion()
+    print(f"{args.kills} kills, {finished + 1} runs completed, {len(scores)} champions; last stage begun: {dict(kills)}")
+
+
+if __name__ == "__main__":
+    main()

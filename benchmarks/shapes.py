@@ -1,0 +1,92 @@
+"""Formats, feature kinds, table shapes and models. Stages run in this process, so no start-up is counted."""
+
+import gzip
+import io
+import shutil
+import time
+from contextlib import redirect_stdout
+from importlib import import_module
+
+import polars as pl
+import pyarrow as pa
+
+import ctrflow
+from benchmarks.harness import criteo_like, hardware, parser, project, report, show
+from ctrflow.config.project import Project
+from ctrflow.data.sources import list_files
+from ctrflow.models.architecture import WIRINGS
+from ctrflow.scoring.batch import Options, score_files
+
+SETTINGS = {"train.max_epochs": 1, "train.batch_size": 4096, "train.search_trials": 1, "model.dropout": 0.0}
+SETTINGS |= {"gate.min_auc": 0, "gate.significant": False, "gate.max_normalized_entropy": 9}
+TEXT = pl.col("^C.*$")
+
+
+def pairs(rows, with_field):
+    cells = [pl.format(f"{i}:" * with_field + "{}:1", pl.col(f"C{i + 1}").hash() % 10**6 * 32 + i) for i in range(26)]
+    return "\n".join(rows.select(pl.concat_str("label", *cells, separator=" ", ignore_nulls=True)).to_series()).encode()
+
+
+def cases(rows):
+    """name -> (the files' contents or a frame for one CSV file, settings)"""
+    csv = rows.write_csv().encode()
+    parquet = io.BytesIO()
+    rows.write_parquet(parquet)
+    narrow = rows.select("label", "I1", "I2", "C1", "C2", "C3")
+    wide = rows.head(len(rows) // 8).select("label", *(pl.exclude("label").shift(i).name.suffix(f"x{i}") for i in range(8)))
+    seconds = pl.from_epoch(1_700_000_000 + pl.int_range(pl.len())).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    yield "CSV", [csv], {}
+    yield "Parquet", [parquet.getvalue()], {}
+    yield "gzip", [gzip.compress(csv, 1)], {}
+    yield "zstd", [pa.compress(csv, "zstd", asbytes=True)], {}
+    yield "UTF-16, CRLF", [csv.decode().replace("\n", "\r\n").encode("utf-16")], {}
+    yield "all quoted", [rows.write_csv(quote_style="always").encode()], {}
+    yield "blank lines", [csv.replace(b"\n1,", b"\n\n1,")], {}
+    yield "JSON Lines", [rows.write_ndjson().encode()], {}
+    yield "libffm", [pairs(rows, True)], {}
+    yield "libsvm", [pairs(rows, False)], {}
+    yield "1,000 files", [part.write_csv().encode() for part in rows.iter_slices(len(rows) // 1000)], {}
+    yield "5 fields", narrow, {}
+    yield "312 fields", wide, {}
+    yield "ids of 100 bytes", rows.with_columns(TEXT + "-" * 92), {}
+    yield "a list of 10", rows.with_columns(tags=pl.concat_str([f"C{i}" for i in range(1, 11)], separator="|", ignore_nulls=True)), {}
+    yield "a time", rows.with_columns(time=seconds), {}
+    yield "4 hashed", rows, {f"features.C{i}.hash_buckets": 100_000 for i in (3, 4, 12, 16)}
+    yield "a cross", rows, {"features.x": {"kind": "cross", "columns": ["C1", "C2"]}}
+    for name in WIRINGS.keys() - {"deepfm"}:
+        yield name, [csv], {"model.name": name}
+
+
+def timed(work, *arguments):
+    started = time.perf_counter()
+    with redirect_stdout(io.StringIO()):
+        work(*arguments)
+    return time.perf_counter() - started
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--rows", type=int, default=200_000)
+    options.add_argument("--only", nargs="*")
+    args = options.parse_args()
+    stages = {name: import_module(f"ctrflow.stages.{name}") for name in ("prepare", "validate", "encode", "train", "export")}
+    print(hardware())
+    show("thousand rows/s", "validate", "encode", "train", "score")
+    for name, contents, settings in cases(pl.read_csv(criteo_like(args.work, args.rows), infer_schema_length=None)):
+        if args.only and name not in args.only:
+            continue
+        shutil.rmtree(data := args.work / "shape-data", ignore_errors=True)
+        data.mkdir()
+        for number, content in enumerate(contents if isinstance(contents, list) else [contents.write_csv().encode()]):
+            (data / f"{number:04}").write_bytes(content)
+        shaped = Project(project(args.work / "shape", "--data", data, settings=SETTINGS | settings))
+        seconds = {stage: timed(stages[stage].run, shaped) for stage in ("prepare", "validate", "encode", "train")}
+        stages["export"].write_bundle(shaped, shaped.root / "bundle")
+        scoring = timed(score_files, ctrflow.load(shaped.root / "bundle"), list_files(data), shaped.root / "out.csv", Options())
+        rows = report(shaped.root, "validation")["rows"]
+        rates = rows / seconds["validate"], rows / seconds["encode"], report(shaped.root, "train")["rows_per_second"], rows / scoring
+        show(name, *(f"{rate / 1000:.0f}" for rate in rates))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+# Where the log is, and how to read it.
+data:
+  path: null                         # A file, folder or glob. null uses the simulator.
+  valid: null                        # Your own validation rows; give with `test`.
+  test: null                         # Your own test rows; give with `valid`.
+  label: click                       # The label column: 0/1, -1/1, true/false or yes/no.
+  positive: null                     # The label value, or values, that count as a click.
+  threshold: null                    # A numeric label counts as a click from this value up.
+  time: time                         # The time column. With one, the split is by time.
+  time_format: null                  # Its format, such as YYMMDDHH or %d/%m/%Y. null reads ISO and epoch.
+  weight: null                       # A column of row weights, for the loss and the metrics.
+  negatives_kept: 1.0                # The share of non-clicks that your logging kept.
+  max_bad_rows: 0.0                  # The share of a file's rows that may be set aside as unreadable.
+  side_tables: []                    # Tables of users or items, joined by key.
+  columns: null                      # Column names, for files that have no header.
+  separator: null                    # The separator to try first. null finds it.
+  encoding: null                     # Text encoding, such as cp1251. null finds UTF-8, UTF-16 or cp1252.
+  quoted: true                       # false makes " an ordinary character.
+  decimal_comma: false               # Numbers are written 1.234,5. Files with semicolons rarely need this.
+
+# The simulated log, used while data.path is null.
+simulator:
+  rows: 200000                       # Rows in all.
+  days: 8                            # Days, one file each.
+  seed: 0                            # Seed of the rows; the planted effects stay the same.
+
+# Each column's kind. Columns not listed are not read.
+features:
+  time: {kind: time}
+  user: {kind: categorical}
+  age_group: {kind: categorical}
+  country: {kind: categorical}
+  device: {kind: categorical}
+  browser: {kind: categorical}
+  site: {kind: categorical}
+  position: {kind: categorical}
+  ad: {kind: categorical}
+  ad_category: {kind: categorical}
+  price: {kind: numeric}
+  latency_ms: {kind: numeric}
+  true_probability: {kind: ignore}   # known only in a simulation
+
+# What the raw rows must satisfy.
+validate:
+  min_rows: 100                      # Fewest rows, over all files.
+  min_click_rate: 1e-05              # Lowest click rate, over all files.
+  max_click_rate: 0.999              # Highest click rate, over all files.
+  max_missing: {}                    # Column to the highest share of missing values in a file.
+  ranges: {}                         # Numeric column to [lowest, highest].
+  allow_leaks: []                    # Columns that may all but give the label away.
+  stop_on_broken_feed: true          # Stop when a new file is far from the champion's training data.
+  expectations: []                   # Your own Great Expectations: `type`, then its arguments.
+
+# Which rows train, validate and test.
+split:
+  method: auto                       # auto: your own files, else by time, else random.
+  valid: 0.1                         # Share of the rows for validation.
+  test: 0.1                          # Share of the rows for the test.
+  seed: 0                            # Seed of the random split.
+  test_days: null                    # Test on this many last days, in place of a share.
+  train_days: null                   # Use only this many days before the test days.
+  label_delay_hours: 0.0             # Leave out the newest hours, whose labels have not settled.
+
+# Vocabularies, buckets and sampling.
+encode:
+  min_count: auto                    # Rarer values share the "unknown" vector.
+  max_vocabulary: 5000000            # Most values kept for one column; the commonest stay.
+  numeric_buckets: auto              # Most buckets for one number.
+  keep_negatives: 1.0                # Train on this share of the non-clicks; the export corrects for it.
+  warm_start: false                  # Go on from the champion, on the rows newer than its own.
+
+# The network.
+model:
+  name: deepfm                       # Which model of the DeepFM paper.
+  embedding_dim: 10                  # Length k of each vector.
+  hidden: [256, 128]                 # Width of each MLP layer.
+  activation: relu                   # Activation of the MLP.
+  dropout: auto                      # Share of the MLP's units dropped in training.
+  batch_norm: auto                   # Batch norm after each MLP layer.
+
+# auto follows the data; reports/train.json shows what was chosen.
+train:
+  batch_size: auto                   # Rows in a step.
+  max_epochs: auto                   # Most passes over the training rows.
+  patience: auto                     # Stop after this many epochs with no better validation logloss.
+  learning_rate: auto                # Adam's rate, for all but the table.
+  table_learning_rate: auto          # Size of a table row's step.
+  table_decay: auto                  # Every row shrinks by exp(-table_decay) an epoch.
+  cooldown: auto                     # The last share of max_epochs, in which the rates fall to zero.
+  averaging: auto                    # About how much of the run so far the kept weights average.
+  search_trials: auto                # Most runs that choose the auto settings; 1 uses the rules alone.
+  calibrate: true                    # Rescale the logit where the validation rows show a need.
+  seed: 0                            # Seed of the weights, the shuffle and dropout.
+  device: auto                       # auto uses CUDA where there is one.
+  precision: auto                    # auto uses bfloat16 where it is native.
+  checkpoint_seconds: 60.0           # Least time between checkpoints.
+
+# What a model must reach on the test rows.
+gate:
+  min_auc: 0.52                      # Lowest test AUC.
+  max_logloss: null                  # Highest test logloss.
+  max_normalized_entropy: 0.999      # Highest logloss, as a share of the average click rate's.
+  max_calibration_error: 0.25        # How far predicted over observed clicks may be from 1, beyond noise.
+  significant: true                  # The AUC must be above 0.5 by three standard errors.
+
+# The ONNX file.
+export:
+  precision: auto                    # auto ships an int8 MLP if it scores the same.
+
+# When a challenger replaces the champion.
+promote:
+  auc_margin: 0.002                  # A challenger must be surely no more than this worse in AUC.
+  logloss_margin: 0.005              # The same for logloss, as a share of the champion's.
+  calibration_margin: 0.05           # How much further from 1 its predicted over observed may be.
+  slices: []                         # Columns in whose common values it must not be clearly worse.
+  slice_margin: 0.01                 # Clearly worse: by this share of the slice's logloss.
+  keep: 5                            # Versions that pruning keeps.
+
+# reports/index.html.
+report:
+  user: user                         # The column for per-user AUC.
+
+# Unattended runs.
+schedule:
+  quiet_seconds: 30.0                # A file is ready when unchanged this long, or beside its marker.
+  inbox: inbox                       # Folder of files to score.
+  outbox: scores                     # Folder for their scores.
+  keep: []                           # Columns to copy beside those scores.
+
+# One machine, or a Ray cluster.
+engine: local
+
+# Used when engine is ray.
+ray:
+  address: null                      # The cluster to join. null starts one on loopback.
+  workers: 2                         # Training workers.

@@ -1,0 +1,46 @@
+"""Keep the raw data under data/ in DVC, so that an older commit restores its own.
+
+It is a data source (`dvc add`) and no stage's output, because `dvc exp run` resets outputs, and would
+delete a file that had just arrived.
+"""
+
+import glob
+import subprocess
+import sys
+from itertools import takewhile
+from pathlib import Path
+
+from ctrflow.config.project import Project
+from ctrflow.files import fingerprint, read_json_or, write_json
+
+
+def _targets(project: Project) -> list[Path]:
+    """The files and folders under data/ that the settings name. A glob stands for its folder."""
+    data, found = project.settings.data, set()
+    for pattern in filter(None, (data.path, data.valid, data.test, *(table.path for table in data.side_tables))):
+        path = project.root / pattern
+        if not path.exists():
+            path = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
+        if path.resolve().is_relative_to(project.data.absolute().parent.resolve() / project.data.name):
+            found.add(path)
+    return sorted(path for path in found if not found.intersection(path.parents))
+
+
+def track_raw_data(project: Project, contents: object) -> None:
+    """`contents` changes whenever the data does; while it and the .dvc files stay the same, nothing is done."""
+    targets, note = _targets(project), project.state / "tracked.json"
+    if not targets or not (project.root / ".dvc").is_dir():
+        return
+
+    def state() -> str:
+        pointers = (path.with_name(f"{path.name}.dvc") for path in targets)
+        return fingerprint(contents, [pointer.read_text() for pointer in pointers if pointer.exists()])
+
+    if read_json_or(note, None) != state():
+        names = [str(path.relative_to(project.root)) for path in targets]
+        command = [sys.executable, "-m", "dvc", "add", "--no-relink", "--", *names]
+        done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
+        if done.returncode:
+            print(f"DVC could not take a version of {', '.join(names)}: {done.stderr.strip()}")
+        else:
+            write_json(note, state())
