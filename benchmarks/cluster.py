@@ -42,7 +42,10 @@ def main():
             run("ctrflow", "score", *files[1:], "-o", f"{engine}.parquet", "--engine", engine, cwd=folder)
         files = files[1], files[1], files[2]
         repro("ray-large-table", on_ray | {"features.C3.hash_buckets": 10_000_000}, "evaluate")
-    encoders = [[(root / "build/encoded" / name).read_bytes() for name in ("encoder.json", "vocabulary.arrow")] for root in (local, folder)]
+    encoders = [
+        [(root / "build/encoded" / name).read_bytes() for name in ("encoder.json", "vocabulary.arrow")]
+        for root in (local, folder)
+    ]
     print("Same encoder bytes:", encoders[0] == encoders[1])
     print("Same scores:", pl.read_parquet(folder / "local.parquet").equals(pl.read_parquet(folder / "ray.parquet")))
 

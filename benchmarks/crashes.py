@@ -16,7 +16,13 @@ from ctrflow.config.loading import update_file
 from ctrflow.data.simulator import simulate
 from ctrflow.registry.store import Registry
 
-SETTINGS = {"simulator.rows": 8000, "model.hidden": [16], "train.max_epochs": 3, "train.search_trials": 1, "train.checkpoint_seconds": 0}
+SETTINGS = {
+    "simulator.rows": 8000,
+    "model.hidden": [16],
+    "train.max_epochs": 3,
+    "train.search_trials": 1,
+    "train.checkpoint_seconds": 0,
+}
 SETTINGS |= {f"promote.{name}_margin": 0.5 for name in ("auc", "logloss", "calibration")}
 
 
@@ -50,7 +56,9 @@ def main():
             update_file(folder / "params.yaml", {("simulator", "seed"): finished + 1})
     run("dvc", "repro", cwd=folder)
     check_champion()
-    print(f"{args.kills} kills, {finished + 1} runs completed, {len(scores)} champions; last stage begun: {dict(kills)}")
+    print(
+        f"{args.kills} kills, {finished + 1} runs completed, {len(scores)} champions; last stage begun: {dict(kills)}"
+    )
 
 
 if __name__ == "__main__":

@@ -42,10 +42,15 @@ def main():
         command = run("ctrflow", "score", args.rows, "-o", out, "--model", args.project)
         print(f"Command: {len(rows) / command.seconds:,.0f} rows/s")
         run("ctrflow", "export", "--standalone", standalone, "--model", args.project)
-        print(f"Standalone: {standalone.stat().st_size / 1e6:.1f} MB, loads in {seconds(lambda: onnxruntime.InferenceSession(standalone)):.2f} s")
+        print(
+            f"Standalone: {standalone.stat().st_size / 1e6:.1f} MB, "
+            f"loads in {seconds(lambda: onnxruntime.InferenceSession(standalone)):.2f} s"
+        )
         session, blocks, scores = onnxruntime.InferenceSession(standalone), [], []
         for block in rows.head(100_000).iter_slices(1000):
-            blocks.append({c.name: (c.fill_null("") if c.name in text else c.cast(pl.Float32)).to_numpy() for c in block})
+            blocks.append(
+                {c.name: (c.fill_null("") if c.name in text else c.cast(pl.Float32)).to_numpy() for c in block}
+            )
         taken = seconds(lambda: scores.extend(session.run(None, block)[0] for block in blocks))
         scores = np.concatenate(scores)
         gap = np.abs(scores - pl.read_parquet(out)["probability"].to_numpy()[: len(scores)]).max()

@@ -203,8 +203,10 @@ def main():
     print(json.dumps({
         "peer": args.peer, "features": sum(sizes), "epochs": rows // len(labels),
         "encode_s": round(encode_s, 2), "train_s": round(seconds, 2), "train_rows_per_s": round(rows / seconds),
-        "score_rows_per_s": round(len(truth) / (done - start)), "model_rows_per_s": round(len(truth) / (done - loaded)),
-        "auc": round(roc_auc_score(truth, scores), 5), "logloss": round(log_loss(truth, scores.clip(1e-7, 1 - 1e-7)), 5),
+        "score_rows_per_s": round(len(truth) / (done - start)),
+        "model_rows_per_s": round(len(truth) / (done - loaded)),
+        "auc": round(roc_auc_score(truth, scores), 5),
+        "logloss": round(log_loss(truth, scores.clip(1e-7, 1 - 1e-7)), 5),
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }))  # fmt: skip
 

@@ -18,10 +18,23 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-ADULT = (
-    "age workclass fnlwgt education education_num marital occupation relationship race sex "
-    "capital_gain capital_loss hours country label"
-).split()
+ADULT = [
+    "age",
+    "workclass",
+    "fnlwgt",
+    "education",
+    "education_num",
+    "marital",
+    "occupation",
+    "relationship",
+    "race",
+    "sex",
+    "capital_gain",
+    "capital_loss",
+    "hours",
+    "country",
+    "label",
+]
 
 
 def write(folder: Path, train: pl.DataFrame, valid: pl.DataFrame, test: pl.DataFrame) -> None:

@@ -19,11 +19,17 @@ def write_day(folder, day, rows, fault=None):
     frame = simulate(rows, day).drop("true_probability")
     changes = {"column gone null": {"site": None}, "shuffled labels": {"click": pl.col("click").shuffle(0)}}
     content = gzip.compress(frame.with_columns(**changes.get(fault, {})).write_csv().encode(), 1)
-    (folder / f"day-{day:02}.csv.gz").write_bytes(content[: len(content) // 2] if fault == "half-written file" else content)
+    (folder / f"day-{day:02}.csv.gz").write_bytes(
+        content[: len(content) // 2] if fault == "half-written file" else content
+    )
 
 
 def champion(folder):
-    return next(entry["version"] for entry in json.loads(run("ctrflow", "models", "--json", cwd=folder).output) if entry["champion"])
+    return next(
+        entry["version"]
+        for entry in json.loads(run("ctrflow", "models", "--json", cwd=folder).output)
+        if entry["champion"]
+    )
 
 
 def full_retraining(folder):
@@ -53,7 +59,10 @@ def main():
             write_day(log, day, args.rows, fault)
             before, failed = champion(folder), run("dvc", "repro", cwd=folder, check=False)
             assert failed.code and champion(folder) == before, failed.output
-            event = f"{fault}: stopped in {json.loads((folder / '.ctrflow/outcome.json').read_text())['stage']}, then mended"
+            event = (
+                f"{fault}: stopped in {json.loads((folder / '.ctrflow/outcome.json').read_text())['stage']}, "
+                "then mended"
+            )
         write_day(log, day, args.rows)
         run("dvc", "repro", cwd=folder)
         if day == ROLLBACK_DAY:
@@ -64,7 +73,15 @@ def main():
             event = "rolled back, and a rerun left it so"
         disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
         full = full_retraining(folder) if day in FULL_RETRAINING_DAYS else ""
-        show(day, event, champion(folder), f"{report(folder, 'metrics')['auc']:.4f}", f"{report(folder, 'train')['seconds']:.1f}", full, f"{disk:.1f}")
+        show(
+            day,
+            event,
+            champion(folder),
+            f"{report(folder, 'metrics')['auc']:.4f}",
+            f"{report(folder, 'train')['seconds']:.1f}",
+            full,
+            f"{disk:.1f}",
+        )
 
 
 if __name__ == "__main__":

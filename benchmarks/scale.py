@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.harness import REFERENCE, criteo_like, hardware, parser, project, run, show
 from ctrflow.layout import Examples, Field, Layout
 from ctrflow.models.architecture import Architecture
-from ctrflow.models.linear import HAS_BFLOAT16
+from ctrflow.models.layers import HAS_BFLOAT16
 from ctrflow.stages.runner import STAGES
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.recipe import Recipe
@@ -22,7 +22,11 @@ def stages(work, rows):
         show(f"{rows:,}", stage, f"{result.seconds:.1f}", f"{result.seconds / rows * 1e6:.2f}", f"{result.peak_mb:.0f}")
     disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     table = (folder / "build/weights/table.npy").stat().st_size
-    print(f"{rows:,} rows: CSV {log.stat().st_size / 1e9:.1f} GB, project {disk / 1e9:.1f} GB, table {table / 1e6:.0f} MB", flush=True)
+    print(
+        f"{rows:,} rows: CSV {log.stat().st_size / 1e9:.1f} GB, project {disk / 1e9:.1f} GB, "
+        f"table {table / 1e6:.0f} MB",
+        flush=True,
+    )
     shutil.rmtree(folder)
 
 
@@ -31,7 +35,9 @@ def random_job(table_rows, rows, fields=39):
     size, rng = table_rows // fields, np.random.default_rng(0)
     layout = Layout(tuple(Field(str(i), "categorical", i * size, size) for i in range(fields)))
     ids = rng.integers(size, size=(rows, fields), dtype=np.int32) + np.arange(fields, dtype=np.int32) * size
-    examples = Examples(ids, np.empty((rows, 0), np.float32), (ids[:, 0] % 4 == 0).astype(np.int8), np.ones(rows, np.float32))
+    examples = Examples(
+        ids, np.empty((rows, 0), np.float32), (ids[:, 0] % 4 == 0).astype(np.int8), np.ones(rows, np.float32)
+    )
     return Job(layout, examples, examples[:2000])
 
 

@@ -33,7 +33,9 @@ def cases(rows):
     parquet = io.BytesIO()
     rows.write_parquet(parquet)
     narrow = rows.select("label", "I1", "I2", "C1", "C2", "C3")
-    wide = rows.head(len(rows) // 8).select("label", *(pl.exclude("label").shift(i).name.suffix(f"x{i}") for i in range(8)))
+    wide = rows.head(len(rows) // 8).select(
+        "label", *(pl.exclude("label").shift(i).name.suffix(f"x{i}") for i in range(8))
+    )
     seconds = pl.from_epoch(1_700_000_000 + pl.int_range(pl.len())).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     yield "CSV", [csv], {}
     yield "Parquet", [parquet.getvalue()], {}
@@ -49,7 +51,11 @@ def cases(rows):
     yield "5 fields", narrow, {}
     yield "312 fields", wide, {}
     yield "ids of 100 bytes", rows.with_columns(TEXT + "-" * 92), {}
-    yield "a list of 10", rows.with_columns(tags=pl.concat_str([f"C{i}" for i in range(1, 11)], separator="|", ignore_nulls=True)), {}
+    yield (
+        "a list of 10",
+        rows.with_columns(tags=pl.concat_str([f"C{i}" for i in range(1, 11)], separator="|", ignore_nulls=True)),
+        {},
+    )
     yield "a time", rows.with_columns(time=seconds), {}
     yield "4 hashed", rows, {f"features.C{i}.hash_buckets": 100_000 for i in (3, 4, 12, 16)}
     yield "a cross", rows, {"features.x": {"kind": "cross", "columns": ["C1", "C2"]}}
@@ -69,7 +75,9 @@ def main():
     options.add_argument("--rows", type=int, default=200_000)
     options.add_argument("--only", nargs="*")
     args = options.parse_args()
-    stages = {name: import_module(f"ctrflow.stages.{name}") for name in ("prepare", "validate", "encode", "train", "export")}
+    stages = {
+        name: import_module(f"ctrflow.stages.{name}") for name in ("prepare", "validate", "encode", "train", "export")
+    }
     print(hardware())
     show("thousand rows/s", "validate", "encode", "train", "score")
     for name, contents, settings in cases(pl.read_csv(criteo_like(args.work, args.rows), infer_schema_length=None)):
@@ -82,9 +90,16 @@ def main():
         shaped = Project(project(args.work / "shape", "--data", data, settings=SETTINGS | settings))
         seconds = {stage: timed(stages[stage].run, shaped) for stage in ("prepare", "validate", "encode", "train")}
         stages["export"].write_bundle(shaped, shaped.root / "bundle")
-        scoring = timed(score_files, ctrflow.load(shaped.root / "bundle"), list_files(data), shaped.root / "out.csv", Options())
+        scoring = timed(
+            score_files, ctrflow.load(shaped.root / "bundle"), list_files(data), shaped.root / "out.csv", Options()
+        )
         rows = report(shaped.root, "validation")["rows"]
-        rates = rows / seconds["validate"], rows / seconds["encode"], report(shaped.root, "train")["rows_per_second"], rows / scoring
+        rates = (
+            rows / seconds["validate"],
+            rows / seconds["encode"],
+            report(shaped.root, "train")["rows_per_second"],
+            rows / scoring,
+        )
         show(name, *(f"{rate / 1000:.0f}" for rate in rates))
 
 

@@ -22,7 +22,13 @@ def main():
     show("true probabilities", f"{truth['auc']:.4f}", f"{truth['logloss']:.4f}", "100%", "")
     for name, row in report(folder, "compare").items():
         closed = (truth["baseline_logloss"] - row["logloss"]) / (truth["baseline_logloss"] - truth["logloss"])
-        show(name, f"{row['auc']:.4f}", f"{row['logloss']:.4f}", f"{closed:.1%}", "{low:+.4f} to {high:+.4f}".format(**row["logloss_difference"]))
+        show(
+            name,
+            f"{row['auc']:.4f}",
+            f"{row['logloss']:.4f}",
+            f"{closed:.1%}",
+            "{low:+.4f} to {high:+.4f}".format(**row["logloss_difference"]),
+        )
 
 
 if __name__ == "__main__":

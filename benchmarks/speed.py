@@ -7,9 +7,21 @@ from statistics import median
 
 import torch
 
-from benchmarks.harness import REFERENCE, criteo_like, hardware, own_split, parser, peer, project, reference_files, report, run, show
+from benchmarks.harness import (
+    REFERENCE,
+    criteo_like,
+    hardware,
+    own_split,
+    parser,
+    peer,
+    project,
+    reference_files,
+    report,
+    run,
+    show,
+)
 from ctrflow.config.loading import update_file
-from ctrflow.models.linear import HAS_BFLOAT16, Linear
+from ctrflow.models.layers import HAS_BFLOAT16, Linear
 
 FLOP_PER_ROW = 6 * (390 * 400 + 2 * 400 * 400 + 400)
 
@@ -85,9 +97,17 @@ def main():
         elif key.startswith(("score csv", "score parquet")):
             show(key, f"{rate:,.0f} rows/s", f"{rate / best('score_rows_per_s'):.2f}x")
     show("test AUC", f"{ours['auc']:.4f}", f"{ours['auc'] - best('auc'):+.4f}")
-    show("dvc repro", f"{ours['whole run']:.0f} s, {ours['run memory']:.0f} MB", f"{ours['whole run'] / best('seconds', min):.2f} of its time")
+    show(
+        "dvc repro",
+        f"{ours['whole run']:.0f} s, {ours['run memory']:.0f} MB",
+        f"{ours['whole run'] / best('seconds', min):.2f} of its time",
+    )
     show("score memory", f"{max(seen['score memory']):.0f} MB", "")
-    show("score 10 rows", f"{ours['ten rows']:.2f} s", f"{ours['ten rows'] / ours['imports']:.2f}x importing polars and onnxruntime")
+    show(
+        "score 10 rows",
+        f"{ours['ten rows']:.2f} s",
+        f"{ours['ten rows'] / ours['imports']:.2f}x importing polars and onnxruntime",
+    )
 
 
 if __name__ == "__main__":

@@ -83,7 +83,9 @@ def shell(folder, *command, code=0, **options):
 def read(path, types, size=1 << 22, **format):
     """A file's typed rows; `types` maps each column to a type or a Column."""
     columns = [kind if isinstance(kind, Column) else Column(name, kind) for name, kind in types.items()]
-    blocks = [parse() for parse in Reader(Schema(columns, "y", FileFormat(**format))).blocks(path, path.name, size=size)]
+    blocks = [
+        parse() for parse in Reader(Schema(columns, "y", FileFormat(**format))).blocks(path, path.name, size=size)
+    ]
     for block in blocks:
         block.refuse_bad_rows()
     return pl.concat(block.rows for block in blocks) if blocks else pl.DataFrame()

@@ -1,5 +1,6 @@
 """Reach a Ray cluster, and run tasks on it in order."""
 
+import logging
 import os
 import sys
 from collections import deque
@@ -10,7 +11,6 @@ from typing import Any
 
 from ctrflow.errors import CtrflowError, UsageError
 from ctrflow.machine import cpu_count
-
 
 
 def _stay_on_loopback() -> None:
@@ -41,10 +41,12 @@ def connect(address: str | None, least_cpus: int = 1) -> Any:
         return ray
     if not address:
         with starting_locally():
-            ray.init("local", logging_level="warning", include_dashboard=False, num_cpus=max(cpu_count(), least_cpus))
+            ray.init(
+                "local", logging_level=logging.WARNING, include_dashboard=False, num_cpus=max(cpu_count(), least_cpus)
+            )
         return ray
     try:
-        ray.init(address, logging_level="warning")
+        ray.init(address, logging_level=logging.WARNING)
     except ConnectionError as error:
         raise UsageError(f"ray.address: no cluster answers at {address} ({error}).") from None
     return ray

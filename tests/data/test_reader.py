@@ -59,7 +59,9 @@ FORMS = {
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "parquet": as_parquet(COLUMNS),
     "parquet dictionary": as_parquet(COLUMNS | {"id": pa.array(COLUMNS["id"]).dictionary_encode()}),
-    "json lines": "".join(json.dumps(dict(zip(TYPES, row, strict=True))) + "\n" for row in ROWS).replace('"123"', "123"),
+    "json lines": "".join(json.dumps(dict(zip(TYPES, row, strict=True))) + "\n" for row in ROWS).replace(
+        '"123"', "123"
+    ),
     "json lines with a gap": "\n\n".join(json.dumps(dict(zip(TYPES, row, strict=True))) for row in ROWS),
 }
 
@@ -69,7 +71,9 @@ def test_every_saved_form_gives_the_same_rows(saved, form):
     assert read(saved(FORMS[form]), TYPES).rows() == ROWS
 
 
-@pytest.mark.parametrize("ids", [pa.array([123, None], pa.int32()), [123.0, float("nan")], ["123.0", ""], [" 123", None]])
+@pytest.mark.parametrize(
+    "ids", [pa.array([123, None], pa.int32()), [123.0, float("nan")], ["123.0", ""], [" 123", None]]
+)
 def test_an_id_is_the_same_in_any_type(saved, ids):
     assert read(saved(as_parquet({"id": ids})), {"id": "text"})["id"].to_list() == ["123", None]
 
@@ -86,7 +90,12 @@ def test_types_come_from_the_schema_not_the_first_rows(saved):
 
 
 def test_an_inch_mark_is_a_character(saved):
-    assert read(saved('id\tprice\n27"\t1\n5\t2\n32"\t3\n6"\t4\n'), {"id": "text"})["id"].to_list() == ['27"', "5", '32"', '6"']
+    assert read(saved('id\tprice\n27"\t1\n5\t2\n32"\t3\n6"\t4\n'), {"id": "text"})["id"].to_list() == [
+        '27"',
+        "5",
+        '32"',
+        '6"',
+    ]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +155,7 @@ def test_an_ambiguous_time_is_refused(saved, text):
     "content",
     [
         "tags,y\n1| 2,1\n,0\n3,1\n",
-        'tags,y\n"[1, \'2\']",1\n[],0\n3.0,1\n',
+        "tags,y\n\"[1, '2']\",1\n[],0\n3.0,1\n",
         '{"tags": [1, 2], "y": 1}\n{"y": 0}\n{"tags": ["3"], "y": 1}\n',
         '{"tags": "1|2", "y": 1}\n{"y": 0}\n{"tags": [3], "y": 1}\n',
         as_parquet({"tags": [[1, 2, None], None, [3]]}),
@@ -198,7 +207,9 @@ def test_block_boundaries_change_nothing(tmp_path_factory, cells, separator, siz
 def test_a_damaged_file_gives_right_rows_or_a_data_error(tmp_path_factory, damage, where):
     rows = [(f"id{i}", i / 2, i % 2) for i in range(200)]
     lines, row = [",".join(map(str, row)) for row in [TYPES, *rows]], 1 + int(where * 200)
-    lines[row] = {"extra": lines[row] + ",9", "short": lines[row][:-2], "quote": '"' + lines[row]}.get(damage, lines[row])
+    lines[row] = {"extra": lines[row] + ",9", "short": lines[row][:-2], "quote": '"' + lines[row]}.get(
+        damage, lines[row]
+    )
     content = "\n".join(lines).encode()
     packed = {"gzip": gzip.compress(content), "zstd": pa.compress(content, "zstd", asbytes=True)}
     packed["parquet"] = as_parquet(dict(zip(TYPES, map(list, zip(*rows, strict=True)), strict=True)))

@@ -29,9 +29,13 @@ def test_metrics_match_scikit_learn_with_ties_weights_and_chunks(seed, levels, t
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ctrflow.evaluation.metrics.CHUNK_ROWS", chunk)
         figures = measure(labels, scores, weights)
-    assert figures["auc"] == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights.astype(float)), abs=1e-12)
+    assert figures["auc"] == pytest.approx(
+        roc_auc_score(labels, scores, sample_weight=weights.astype(float)), abs=1e-12
+    )
     assert figures["auc"] == pytest.approx(auc_estimate(labels, scores, weights).value, abs=1e-12)
-    assert figures["logloss"] == pytest.approx(log_loss(labels, scores.astype(float), sample_weight=weights.astype(float)), rel=1e-10)
+    assert figures["logloss"] == pytest.approx(
+        log_loss(labels, scores.astype(float), sample_weight=weights.astype(float)), rel=1e-10
+    )
 
 
 def test_the_auc_error_is_the_spread_over_samples():

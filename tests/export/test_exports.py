@@ -11,13 +11,17 @@ from tests.helpers import clicks, make_project, run_stages
 
 
 def test_the_standalone_file_matches_the_scorer_on_unseen_and_missing_values_too(scorer, tmp_path):
-    rows = clicks(400, seed=9).with_columns(pl.col("time").str.to_datetime(time_zone="UTC").dt.epoch("s"), pl.col("position").cast(str))
+    rows = clicks(400, seed=9).with_columns(
+        pl.col("time").str.to_datetime(time_zone="UTC").dt.epoch("s"), pl.col("position").cast(str)
+    )
     rows = pl.concat([rows, rows[:3].with_columns(site=pl.lit("néw"), ad=pl.lit("広告"), price=np.inf), rows.clear(1)])
     write_standalone(scorer.bundle, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     numbers = {"tensor(float)": np.float32, "tensor(double)": np.float64}
     inputs = {
-        spec.name: rows[spec.name].to_numpy().astype(numbers[spec.type]) if spec.type in numbers else rows[spec.name].fill_null("").to_numpy()
+        spec.name: rows[spec.name].to_numpy().astype(numbers[spec.type])
+        if spec.type in numbers
+        else rows[spec.name].fill_null("").to_numpy()
         for spec in session.get_inputs()
     }
     np.testing.assert_allclose(session.run(["probability"], inputs)[0], scorer.score(rows), atol=1e-5)

@@ -45,7 +45,12 @@ def test_adding_a_file_moves_no_old_row(tmp_path):
     project = run_stages(make_project(tmp_path, clicks(), RANDOM), "encode")
     before = held_out(project)
     write(clicks(day=1), tmp_path / "data/log/0.csv")
-    assert held_out(run_stages(project, "encode")).filter(pl.col("time") <= before["time"].max() + 600).tail(len(before)).equals(before)
+    assert (
+        held_out(run_stages(project, "encode"))
+        .filter(pl.col("time") <= before["time"].max() + 600)
+        .tail(len(before))
+        .equals(before)
+    )
 
 
 def test_a_split_by_time_keeps_equal_stamps_together_and_leaves_out_unsettled_rows(tmp_path):
@@ -78,12 +83,18 @@ def test_awkward_numbers_give_finite_scores(tmp_path):
     assert np.isfinite(ctrflow.load(tmp_path).score(rows.with_columns(constant="wild", empty="wild"))).all()
 
 
-@given(st.lists(st.floats(width=32, allow_nan=False), unique=True, max_size=40), st.lists(st.floats(), min_size=1, max_size=30))
+@given(
+    st.lists(st.floats(width=32, allow_nan=False), unique=True, max_size=40),
+    st.lists(st.floats(), min_size=1, max_size=30),
+)
 def test_a_number_lands_between_its_edges_in_small_and_large_blocks(edges, numbers):
     encoder = Encoder([Feature("x", "numeric", ["x"], "x", 50, edges=sorted(edges))], {}.get)
     numbers = np.array(numbers + edges)
     with np.errstate(over="ignore"):
-        expected = [MISSING if x != x else RESERVED + sum(edge <= x for edge in edges) for x in numbers.astype(np.float32).tolist()]
+        expected = [
+            MISSING if x != x else RESERVED + sum(edge <= x for edge in edges)
+            for x in numbers.astype(np.float32).tolist()
+        ]
     for repeats in (1, 5000):
         assert encoder.encode(pl.DataFrame({"x": np.tile(numbers, repeats)}))[0][: len(numbers), 0].tolist() == expected
 
@@ -114,7 +125,9 @@ def test_down_sampling_is_corrected_inside_the_export(tmp_path, in_the_log):
 
 def test_weights_count_in_the_loss_and_the_metrics(tmp_path):
     rows = clicks(20_000).with_columns(w=1 + 3 * pl.col("click"))
-    project = run_stages(make_project(tmp_path, rows, RANDOM | {"data.weight": "w", "train.calibrate": False}), "evaluate")
+    project = run_stages(
+        make_project(tmp_path, rows, RANDOM | {"data.weight": "w", "train.calibrate": False}), "evaluate"
+    )
     metrics = report(project, "metrics")
     assert metrics["click_rate"] == pytest.approx(4 * metrics["clicks"] / (metrics["rows"] + 3 * metrics["clicks"]))
     assert metrics["predicted_over_observed"] == pytest.approx(1, abs=0.1)

@@ -12,7 +12,7 @@ from ctrflow.export.bundling import write_float_model
 from ctrflow.export.graph import write_graph
 from ctrflow.export.mlp import observe
 from ctrflow.models.architecture import WIRINGS, Architecture
-from ctrflow.models.linear import OneDnnLinear
+from ctrflow.models.layers import OneDnnLinear
 from ctrflow.models.network import Network, Pooling, pair_sum
 from ctrflow.scoring.scorer import Model
 from ctrflow.training.loop import Job, fit
@@ -62,5 +62,8 @@ def test_every_model_learns_saves_exports_and_scores(name, tmp_path):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_the_onednn_layer_has_autograds_gradients():
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((33, 7), (5, 7), (5,))]
-    ours, plain = (torch.autograd.grad(layer(*inputs).relu_().square().sum(), inputs) for layer in (OneDnnLinear.apply, torch.nn.functional.linear))
+    ours, plain = (
+        torch.autograd.grad(layer(*inputs).relu_().square().sum(), inputs)
+        for layer in (OneDnnLinear.apply, torch.nn.functional.linear)
+    )
     torch.testing.assert_close(ours, plain, atol=1e-3, rtol=1e-4)

@@ -11,7 +11,7 @@ from ctrflow.registry.pruning import prune_dvc_cache
 from ctrflow.registry.store import Registry
 from tests.helpers import QUICK_OPTIONS, change, clicks, report, shell, write
 
-NAMES = {"site": "site.id ${x}", "device": "it's {a} \"b\" $HOME"}
+NAMES = {"site": "site.id ${x}", "device": 'it\'s {a} "b" $HOME'}
 LOG = "data/raw/my $log {1}'s.csv"
 
 
@@ -31,7 +31,9 @@ def scores(root):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("dvc") / "a b's $c"
-    shell(root.parent, "ctrflow", "init", root, "--data", write(clicks().rename(NAMES), root / LOG).parent, *QUICK_OPTIONS)
+    shell(
+        root.parent, "ctrflow", "init", root, "--data", write(clicks().rename(NAMES), root / LOG).parent, *QUICK_OPTIONS
+    )
     shell(root, "dvc", "remote", "add", "--default", "store", root.parent / "remote")
     shell(root, "dvc", "repro")
     commit(root)
@@ -64,7 +66,12 @@ def test_a_rejection_retrains_and_exports_nothing(project):
 
 def test_an_experiment_leaves_the_registry_and_new_files_alone(project):
     (dropped := project.data / "raw/_dropped.csv").write_text("not yet in DVC")
-    assert stages_run(shell(project.root, "dvc", "exp", "run", "-S", "train.seed=1")) == {"train", "evaluate", "gate", "export"}
+    assert stages_run(shell(project.root, "dvc", "exp", "run", "-S", "train.seed=1")) == {
+        "train",
+        "evaluate",
+        "gate",
+        "export",
+    }
     assert len(Registry(project.registry).records) == 1 and dropped.exists()
     assert "auc" in shell(project.root, "dvc", "metrics", "diff")
     assert "index.html" in shell(project.root, "dvc", "plots", "show")

@@ -44,7 +44,9 @@ def test_tune_resumes_writes_the_winner_and_sweeps(project, monkeypatch):
 
 def test_the_estimator_trains_predicts_and_saves_a_bundle(tmp_path):
     rows, new = clicks(8000).to_pandas(), clicks(2000, seed=1).to_pandas()
-    model = clone(ctrflow.CTRClassifier({"position": "numeric"}, QUICK)).fit(rows.drop(columns="click"), rows["click"].map({0: "no", 1: "yes"}))
+    model = clone(ctrflow.CTRClassifier({"position": "numeric"}, QUICK)).fit(
+        rows.drop(columns="click"), rows["click"].map({0: "no", 1: "yes"})
+    )
     scores = model.predict_proba(new)[:, 1]
     assert roc_auc_score(new["click"], scores) > 0.6 and set(model.predict(new)) <= {"no", "yes"}
     model.save(tmp_path / "bundle")

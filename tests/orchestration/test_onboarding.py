@@ -39,7 +39,9 @@ def test_each_column_gets_a_kind_and_a_reason(tmp_path):
 
 
 def test_a_headerless_file_with_text_labels(tmp_path):
-    (tmp_path / "a.data").write_text("".join(f"{20 + i % 50}, job{i % 7}, {'>50K.' if i % 4 == 0 else '<=50K.'}\n" for i in range(400)))
+    (tmp_path / "a.data").write_text(
+        "".join(f"{20 + i % 50}, job{i % 7}, {'>50K.' if i % 4 == 0 else '<=50K.'}\n" for i in range(400))
+    )
     data = make_project(tmp_path, None, {"data.path": str(tmp_path / "a.data")}).settings.data
     assert (data.label, data.positive, len(data.columns)) == ("column_3", ">50K", 3)
 
@@ -75,7 +77,9 @@ def test_the_movielens_preset_joins_its_tables_when_scoring_too(tmp_path):
     rng = np.random.default_rng(0)
     pairs = rng.integers(1, 21, (3000, 2))
     ratings = np.where(rng.random(3000) < np.where(pairs[:, 1] % 2, 0.8, 0.2), 4, 3)
-    (folder / "u.data").write_text("".join(f"{u}\t{i}\t{r}\t881250949\n" for (u, i), r in zip(pairs, ratings, strict=True)))
+    (folder / "u.data").write_text(
+        "".join(f"{u}\t{i}\t{r}\t881250949\n" for (u, i), r in zip(pairs, ratings, strict=True))
+    )
     (folder / "u.user").write_text("".join(f"{u}|{20 + u}|M|writer|0{u}\n" for u in range(1, 21)))
     items = "".join(f'{i}|"Misérables, Les (1995)|01-Jan-1995||http://x|{i % 2}|0\n' for i in range(1, 23))
     (folder / "u.item").write_bytes(items.encode("latin-1"))

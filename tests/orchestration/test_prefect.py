@@ -37,7 +37,9 @@ def wait_for(condition, seconds=240):
 
 
 def processes_in(root):
-    return [p for p in psutil.process_iter(["cwd", "status"]) if p.info["cwd"] == str(root) and p.info["status"] != "zombie"]
+    return [
+        p for p in psutil.process_iter(["cwd", "status"]) if p.info["cwd"] == str(root) and p.info["status"] != "zombie"
+    ]
 
 
 @contextmanager
@@ -77,7 +79,9 @@ def test_a_schedule_promotes_survives_a_kill_takes_new_files_and_scores_the_inbo
 def test_a_run_outlives_kills_gives_what_the_stages_give_and_exits_with_the_real_code(tmp_path):
     project = new_project(tmp_path / "flow")
     for marker in (project.validated, project.weights):
-        dvc = subprocess.Popen(["dvc", "repro"], cwd=project.root, env=environment(), stdout=subprocess.DEVNULL, start_new_session=True)
+        dvc = subprocess.Popen(
+            ["dvc", "repro"], cwd=project.root, env=environment(), stdout=subprocess.DEVNULL, start_new_session=True
+        )
         wait_for(marker.exists)
         os.killpg(dvc.pid, signal.SIGKILL)
         dvc.wait()

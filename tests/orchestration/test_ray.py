@@ -24,7 +24,12 @@ def address():
 def uneven_project(root, settings):
     for number, part in enumerate([clicks(9000), clicks(900, seed=1), clicks(101, seed=2)]):
         write(part, root / f"data/{number}.csv")
-    return make_project(root, None, {"data.path": str(root / "data"), "split.method": "random", "train.max_epochs": 8, "train.patience": 9} | settings)
+    return make_project(
+        root,
+        None,
+        {"data.path": str(root / "data"), "split.method": "random", "train.max_epochs": 8, "train.patience": 9}
+        | settings,
+    )
 
 
 def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
@@ -36,7 +41,9 @@ def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
         assert (project.encoded / name).read_bytes() == (local.encoded / name).read_bytes()
 
     command = [sys.executable, "-m", "ctrflow", "stage", "train"]
-    training = subprocess.Popen(command, cwd=project.root, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    training = subprocess.Popen(
+        command, cwd=project.root, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     wait_for(lambda: list(project.checkpoints.glob("*/*.pt")))
     next(p for p in psutil.Process().children(recursive=True) if "RayTrainWorker" in " ".join(p.cmdline())).kill()
     output = training.communicate(timeout=240)[0]
@@ -48,4 +55,8 @@ def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
     assert ours["rows"] == theirs["rows"] and ours["auc"] == pytest.approx(theirs["auc"], abs=0.02)
     shell(project.root, "ctrflow", "score", "data", "-o", "scores.parquet", "--engine", "ray")
     rows = pl.read_csv(project.root / "data/*.csv")
-    np.testing.assert_allclose(pl.read_parquet(project.root / "scores.parquet")["probability"], ctrflow.load(project.root).score(rows), atol=1e-7)
+    np.testing.assert_allclose(
+        pl.read_parquet(project.root / "scores.parquet")["probability"],
+        ctrflow.load(project.root).score(rows),
+        atol=1e-7,
+    )

@@ -15,7 +15,13 @@ from ctrflow.features.encoder import Encoder
 from ctrflow.registry.store import Registry
 from tests.helpers import change, clicks, make_project, report, run_stages, shell, write
 
-DAILY = {"split.train_days": 3, "split.test_days": 1, "promote.auc_margin": 0.03, "promote.logloss_margin": 0.05, "promote.calibration_margin": 0.2}
+DAILY = {
+    "split.train_days": 3,
+    "split.test_days": 1,
+    "promote.auc_margin": 0.03,
+    "promote.logloss_margin": 0.05,
+    "promote.calibration_margin": 0.2,
+}
 
 
 def add_day(project, day, alter=lambda rows: rows):
@@ -116,7 +122,9 @@ def test_a_warm_start_keeps_what_was_learnt_and_its_pin_moves_only_with_the_data
     known = old.vocabulary("user")
     assert new.vocabulary("user").head(len(known)).equals(known) and len(new.vocabulary("user")) > len(known)
     assert new.features[0].edges == old.features[0].edges
-    assert report(project, "train")["warm_start"] and report(project, "encode")["rows"]["train"] == pytest.approx(5000, abs=5)
+    assert report(project, "train")["warm_start"] and report(project, "encode")["rows"]["train"] == pytest.approx(
+        5000, abs=5
+    )
     pin = project.pin.read_text()
     assert champion(project) == 2 and run_stages(project, "prepare").pin.read_text() == pin
     add_day(project, 5)

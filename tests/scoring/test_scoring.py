@@ -17,7 +17,9 @@ from tests.helpers import clicks, report, shell, write
 
 def scored(scorer, tmp_path, *files, out="out.parquet", **options):
     score_files(scorer, files, tmp_path / out, Options(**options))
-    return pl.read_parquet(tmp_path / out) if out.endswith("parquet") else pl.read_csv(tmp_path / out, infer_schema=False)
+    return (
+        pl.read_parquet(tmp_path / out) if out.endswith("parquet") else pl.read_csv(tmp_path / out, infer_schema=False)
+    )
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 100_001])
@@ -33,9 +35,19 @@ def test_every_format_and_table_gets_identical_scores(scorer, tmp_path):
     rows = clicks(500, seed=5)
     expected = scorer.score(rows)
     for suffix in ("csv", "parquet", "jsonl"):
-        np.testing.assert_array_equal(scored(scorer, tmp_path, write(rows, tmp_path / f"a.{suffix}"))["probability"], expected)
-    typed = rows.with_columns(pl.col("time").str.to_datetime(time_zone="Asia/Tokyo"), pl.col("site").cast(pl.Categorical))
-    for table in (typed, typed.to_pandas(), typed.to_arrow(), typed.to_dicts(), rows[rows.columns[::-1]].with_columns(extra=1)):
+        np.testing.assert_array_equal(
+            scored(scorer, tmp_path, write(rows, tmp_path / f"a.{suffix}"))["probability"], expected
+        )
+    typed = rows.with_columns(
+        pl.col("time").str.to_datetime(time_zone="Asia/Tokyo"), pl.col("site").cast(pl.Categorical)
+    )
+    for table in (
+        typed,
+        typed.to_pandas(),
+        typed.to_arrow(),
+        typed.to_dicts(),
+        rows[rows.columns[::-1]].with_columns(extra=1),
+    ):
         np.testing.assert_array_equal(scorer.score(table), expected)
     with ThreadPoolExecutor(4) as pool:
         alone = np.concatenate(list(pool.map(lambda row: scorer.score([row]), rows.to_dicts())))
@@ -46,7 +58,11 @@ def test_kept_ids_are_unchanged_and_formulas_stay_text(scorer, tmp_path):
     ids = ["18446744073709551615", "00123", "123.0", "-5", "+a/b==", "=1+1", "@SUM(A1)"]
     path = write(clicks(7).with_columns(id=pl.Series(ids)), tmp_path / "a.csv")
     assert scored(scorer, tmp_path, path, keep=["id"])["id"].to_list() == ids
-    assert scored(scorer, tmp_path, path, keep=["id"], out="out.csv")["id"].to_list() == [*ids[:5], "'=1+1", "'@SUM(A1)"]
+    assert scored(scorer, tmp_path, path, keep=["id"], out="out.csv")["id"].to_list() == [
+        *ids[:5],
+        "'=1+1",
+        "'@SUM(A1)",
+    ]
 
 
 def test_a_bad_row_writes_nothing_or_an_empty_score_in_its_place(scorer, tmp_path):
@@ -89,7 +105,7 @@ def test_a_damaged_bundle_is_refused(trained, tmp_path, damage, message):
 
 
 def test_the_command_pipes_without_the_pipelines_libraries(trained, scorer, tmp_path):
-    absent = ["torch", "numba", "onnx", "prefect", "dvc", "great_expectations", "pydantic", "pandas", "ruamel", "scipy"]
+    absent = ["torch", "numba", "onnx", "prefect", "dvc", "great_expectations", "pandas", "ruamel", "scipy"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from ctrflow.cli.main import main; main()"
     bundle, rows = shutil.copytree(trained.candidate, tmp_path / "copy"), clicks(20)
     command = sys.executable, "-c", program, "score", "-", "-o", "-", "--model", bundle
@@ -103,4 +119,6 @@ def test_the_manifest_gives_the_figures_of_the_file_that_ships(trained, scorer):
     shipped = report(trained, "export")
     assert shipped["parity"] <= 1e-5 and scorer.manifest["metrics"] == shipped["metrics"]
     limits = {"auc": 0.0002, "logloss": 0.0005, "predicted_over_observed": 0.005}
-    assert (shipped["precision"] == "int8") == all(shipped["int8_moves"][name] <= limit for name, limit in limits.items())
+    assert (shipped["precision"] == "int8") == all(
+        shipped["int8_moves"][name] <= limit for name, limit in limits.items()
+    )

@@ -43,7 +43,9 @@ def test_the_kernels_follow_autograd_and_the_torch_update_step_for_step(name):
 
 def numbered(rows):
     data = examples(rows)
-    return Examples(data.ids, data.values, (np.arange(rows) < rows / 2).astype(np.int8), np.arange(rows, dtype=np.float32))
+    return Examples(
+        data.ids, data.values, (np.arange(rows) < rows / 2).astype(np.int8), np.arange(rows, dtype=np.float32)
+    )
 
 
 @pytest.mark.parametrize(("rows", "workers"), [(65, 1), (101, 2), (5000, 3)])
@@ -71,7 +73,9 @@ def test_the_best_weights_are_kept_when_they_come_first_and_patience_never_runs_
     valid = replace(JOB.valid, labels=1 - JOB.valid.labels)
     model, record = fit(replace(JOB, valid=valid, calibrate=False), SMALL, RECIPE)
     assert record.best is record.history[0] and not record.stopped
-    assert measure(valid.labels, sigmoid(model.logits(valid)), valid.weights)["logloss"] == pytest.approx(record.best["valid_logloss"])
+    assert measure(valid.labels, sigmoid(model.logits(valid)), valid.weights)["logloss"] == pytest.approx(
+        record.best["valid_logloss"]
+    )
     assert fit(replace(JOB, valid=valid, calibrate=False), SMALL, replace(RECIPE, patience=1))[1].step < record.step
 
 
@@ -102,7 +106,9 @@ def test_bfloat16_learns_too():
 
 
 def test_the_search_moves_only_auto_settings_and_a_student_learns_the_mean_of_its_runs():
-    job = replace(JOB, logit_offset=-1, calibrate=False, valid=replace(JOB.valid, weights=np.where(JOB.valid.labels, 1, np.e)))
+    job = replace(
+        JOB, logit_offset=-1, calibrate=False, valid=replace(JOB.valid, weights=np.where(JOB.valid.labels, 1, np.e))
+    )
     runs = search(job, Model(hidden=[8], dropout=0.25), Train(search_trials=4, device="cpu"), print)
     assert {run.plan["dropout"] for run in runs} == {0.25} and len({run.plan["table_decay"] for run in runs}) > 1
     student = distill(job, [best_of(runs)] * 2, print).model

@@ -19,14 +19,20 @@ def expect(kind, **arguments):
         ({"validate.max_missing": {"age_group": 0.01}}, "a.parquet: column 'age_group' is .* missing"),
         ({"validate.min_rows": 10**6}, "too few to learn from"),
         ({"validate.max_click_rate": 0.01}, "column 'click' has a click rate"),
-        (expect("column_values_to_be_between", column="price", min_value=0), r"b.csv: .*\(price\) failed for 1 of .* such as -7"),
+        (
+            expect("column_values_to_be_between", column="price", min_value=0),
+            r"b.csv: .*\(price\) failed for 1 of .* such as -7",
+        ),
         (expect("column_values_to_be_in_set", column="position", value_set=[1, 2, 3]), "such as 4"),
         (expect("column_mean_to_be_between", column="price", max_value=1), "found 30"),
     ],
 )
 def test_a_failure_names_the_file_the_column_and_values(tmp_path, settings, message):
     project = make_project(tmp_path, clicks(3000), settings)
-    write(clicks(3000, 1).with_columns(price=pl.when(pl.int_range(pl.len()) == 2999).then(-7).otherwise("price")), tmp_path / "data/log/b.csv")
+    write(
+        clicks(3000, 1).with_columns(price=pl.when(pl.int_range(pl.len()) == 2999).then(-7).otherwise("price")),
+        tmp_path / "data/log/b.csv",
+    )
     with pytest.raises(DataError, match=message):
         run_stages(project, "validate")
     assert report(project, "validation")["passed"] is False
@@ -89,7 +95,11 @@ NOISE = pl.Series(np.random.default_rng(0).random(3000))
 
 @pytest.mark.parametrize(
     "leak",
-    [pl.when((pl.col("click") == 1) & (NOISE < 0.2)).then(pl.lit("order")), pl.col("click") * NOISE, pl.col("click") + NOISE],
+    [
+        pl.when((pl.col("click") == 1) & (NOISE < 0.2)).then(pl.lit("order")),
+        pl.col("click") * NOISE,
+        pl.col("click") + NOISE,
+    ],
 )
 def test_a_leak_is_named_and_can_be_allowed(tmp_path, leak):
     project = make_project(tmp_path, clicks(3000).with_columns(after=leak))

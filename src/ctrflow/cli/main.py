@@ -58,7 +58,8 @@ def main() -> None:
         _fail(str(error), error.exit_code)
     except ModuleNotFoundError as error:
         _fail(
-            f"This command needs {error.name}, from the extra `pipeline`: pip install '.[pipeline]' in ctrflow's checkout.",
+            f"This command needs {error.name}, "
+            "from the extra `pipeline`: pip install '.[pipeline]' in ctrflow's checkout.",
             2,
         )
     except OSError as error:

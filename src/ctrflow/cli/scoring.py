@@ -125,7 +125,8 @@ def explain(
             parts = sorted(row["contributions"].items(), key=lambda part: -abs(part[1]))
             named = ", ".join(f"{name} {value:+.3f}" for name, value in parts[:5])
             print(
-                f"Row {number}: logit {row['logit']:.3f} = base {row['base']:.3f}, {named}, others {sum(v for _, v in parts[5:]):+.3f}"
+                f"Row {number}: logit {row['logit']:.3f} = base {row['base']:.3f}, {named}, "
+                f"others {sum(v for _, v in parts[5:]):+.3f}"
             )
         print(f"All rows and columns: {project.report('contributions')}")
         return

@@ -51,7 +51,7 @@ class Project:
 
     @cached_property
     def settings(self) -> "Settings":
-        # Scoring finds the registry through this class, and should not wait for pydantic.
+        # Scoring finds the registry through this class, and has no YAML library.
         from ctrflow.config.loading import load_settings
 
         return load_settings(self.params)

@@ -48,7 +48,7 @@ class Delimited:
         self.width = len(self.names) + trailing
 
     def _reader(self, lines: Iterator[str], strict: bool = False) -> Any:
-        quoting = csv.QUOTE_MINIMAL if self.format.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.format.quoted else csv.QUOTE_NONE
         return csv.reader(lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=strict)
 
     def _sample(self, lines: list[str]) -> list[tuple[list[str], int]]:

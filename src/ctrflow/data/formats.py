@@ -170,6 +170,8 @@ def _table(stream: io.BufferedReader, path: Path, name: str, request: Request) -
     head = read_lines(text, HEAD_CHARACTERS, name)
     if re.match(r'\s*\{\s*["}]', head):
         return JsonLines(head, text, name, request)
-    if {".libsvm", ".libffm", ".svm", ".ffm"}.intersection(path.suffixes) and head.strip() or _SPARSE_START.match(head):
+    if ({".libsvm", ".libffm", ".svm", ".ffm"}.intersection(path.suffixes) and head.strip()) or _SPARSE_START.match(
+        head
+    ):
         return Sparse(head, text, name, request)
     return Delimited(head, text, name, request)

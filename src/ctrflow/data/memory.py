@@ -17,7 +17,7 @@ def cell_text(value: Any) -> str | None:
     """A Python value as a CSV file would hold it."""
     if value is None or type(value) is str:
         return value
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple) or getattr(value, "ndim", None):
         return json.dumps([cell_text(item) for item in value], ensure_ascii=False)
     # NaN, and pandas' NA and NaT.
     return None if (text := str(value)) in ("nan", "<NA>", "NaT") else text

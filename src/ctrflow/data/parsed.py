@@ -110,7 +110,7 @@ def parse_file(
 
     with atomic(file.folder) as draft:
         draft.mkdir()
-        parts, labels, bad_rows, first_bad, profiles = [], b"", 0, list[str](), []
+        parts, labels, bad_rows, first_bad, profiles = [], b"", 0, list[str](), list[Any]()
         blocks = enumerate(reader.blocks(path, name, size=4 * BLOCK_BYTES))
         with (draft / REJECTS).open("w") as rejects:
             for rows, first_labels, bad, block_profile in ordered_map(write, blocks, threads):

@@ -111,7 +111,7 @@ def _as_time(sample: Sample, name: str, text: pl.Series, insist: bool) -> Propos
 def _as_integers(name: str, text: pl.Series, numbers: pl.Series) -> Proposal:
     values, counts = np.unique(numbers.to_numpy(), return_counts=True)
     distinct, steps = text.n_unique(), np.diff(numbers.to_numpy())
-    if len(numbers) >= 10 and (steps == 1).mean() > 0.95 or name.startswith("unnamed_") and distinct == len(text):
+    if (len(numbers) >= 10 and (steps == 1).mean() > 0.95) or (name.startswith("unnamed_") and distinct == len(text)):
         return Proposal("ignore", "row numbers")
     why_ids = (
         "its name says so" if _ID_NAME.search(_words(name))

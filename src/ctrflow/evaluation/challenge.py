@@ -43,14 +43,16 @@ class Challenge:
         reasons = []
         if not (worst := auc.value - ONE_SIDED_95 * auc.error) >= -rules.auc_margin:
             reasons.append(
-                f"Its AUC differs by {auc.value:+.4f} and may be {-worst:.4f} lower; promote.auc_margin is {rules.auc_margin}."
+                f"Its AUC differs by {auc.value:+.4f} and may be {-worst:.4f} lower; "
+                f"promote.auc_margin is {rules.auc_margin}."
             )
         if not (worst := (logloss.value + ONE_SIDED_95 * logloss.error) / before["logloss"]) <= rules.logloss_margin:
             reasons.append(f"Its logloss may be {worst:.2%} higher; promote.logloss_margin is {rules.logloss_margin}.")
         was, now = before["predicted_over_observed"], after["predicted_over_observed"]
         if not abs(now - 1) <= abs(was - 1) + rules.calibration_margin:
             reasons.append(
-                f"It predicts {now:.3f} times the observed clicks, and the champion {was:.3f} (promote.calibration_margin)."
+                f"It predicts {now:.3f} times the observed clicks, "
+                f"and the champion {was:.3f} (promote.calibration_margin)."
             )
         reasons += self._slice_objections(rules.slice_margin, columns)
         differences = {"auc_difference": auc.summary(), "logloss_difference": logloss.summary()}
@@ -65,4 +67,7 @@ class Challenge:
                 )
             rise = new - old
             if rise.value - SLICE_ERRORS * rise.error > margin * old.value:
-                yield f"Where {name} is {value!r}, its logloss is {rise.value / old.value:.1%} higher (promote.slice_margin)."
+                yield (
+                    f"Where {name} is {value!r}, "
+                    f"its logloss is {rise.value / old.value:.1%} higher (promote.slice_margin)."
+                )

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-
 OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 3}
 IR_VERSION = 9
 

@@ -49,6 +49,11 @@ class _ModelGraph(Graph):
         known = any(constant.name == name for constant in self.constants)
         return name if known else self.stored(self.folder / file, (self.layout.table_rows, *columns))
 
+    def scalars(self, file: str, ids: str, slots: int) -> str:
+        """Gather would copy each number with a call of its own."""
+        flat = self.op("GatherElements", self.table(file), self.op("Reshape", ids, [-1]))
+        return self.op("Reshape", flat, [-1, slots])
+
     def row_sums(self, source: str) -> str:
         return self.op("ReduceSum", source, [1], keepdims=0)
 
@@ -68,11 +73,11 @@ class _ModelGraph(Graph):
                 x = self.columns("values", int(layout.slot_value[slot]), int(layout.slot_value[slot]) + slots)
                 vectors = vectors and self.op("MatMul", self.op("Unsqueeze", x, [1]), vectors)
                 if linear:
-                    self.terms.append(self.row_sums(self.op("Mul", self.op("Gather", self.table(WEIGHTS), ids), x)))
+                    self.terms.append(self.row_sums(self.op("Mul", self.scalars(WEIGHTS, ids, slots), x)))
                 if vectors and k:
                     self.terms.append(self.half_squares(self.columns(self.op("Flatten", vectors), 0, k), -1))
             elif linear:
-                self.terms.append(self.row_sums(self.op("Gather", self.table(SCALARS), ids)))
+                self.terms.append(self.row_sums(self.scalars(SCALARS, ids, slots)))
             if vectors:
                 parts.append(self.op("Flatten", vectors))
             slot += slots

@@ -62,7 +62,7 @@ def add_float_mlp(graph: Graph, inputs: str, layers: list[Layer], activation: st
     for layer in layers[:-1]:
         product = graph.op("Gemm", inputs, layer.weight.astype(np.float32), layer.bias.astype(np.float32))
         inputs = graph.op(activation.capitalize(), product)
-    return graph.op("MatMul", inputs, layers[-1].weight[:, 0].astype(np.float32))
+    return graph.op("Reshape", graph.op("MatMul", inputs, layers[-1].weight.astype(np.float32)), [-1])
 
 
 def _byte_range(low: Array, high: Array) -> tuple[np.float32, np.uint8]:

@@ -68,13 +68,15 @@ def write_standalone(bundle: Bundle, out: Path) -> None:
     encoder = Encoder.load(bundle.folder)
     if lists := [f"'{feature.name}'" for feature in encoder.features if feature.kind == "multi"]:
         raise UsageError(
-            f"A standalone file has one value for each column, so it can't hold the multi-valued {', '.join(lists)}. Use the bundle, or retrain without."
+            "A standalone file has one value for each column, "
+            f"so it can't hold the multi-valued {', '.join(lists)}. Use the bundle, or retrain without."
         )
     if "probability" in encoder.columns:
         raise UsageError("The column 'probability' has the name of the standalone file's output. Rename it.")
     if sum((bundle.folder / name).stat().st_size for name in bundle.manifest["files"]) > MAX_BYTES:
         raise UsageError(
-            "This model is larger than the 2 GB that one ONNX file can hold. Use the bundle, or lower encode.max_vocabulary."
+            "This model is larger than the 2 GB that one ONNX file can hold. Use the bundle, "
+            "or lower encode.max_vocabulary."
         )
     graph = _EncoderGraph(encoder)
     for feature in encoder.features:

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ctrflow.features.encoder import Feature, as_float32, list_items
+from ctrflow.features.buckets import as_float32
+from ctrflow.features.encoder import Feature, list_items
 
 # Most counts that are merged at once.
 MERGE_ROWS = 4_000_000

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,8 +13,8 @@ import polars as pl
 from ctrflow.data.parsed import Part, read_part
 from ctrflow.data.splits import SPLITS, TEST, TRAIN, UNUSED, VALID, Splitter, uniform
 from ctrflow.features.counting import Counts, count_values
-from ctrflow.features.encoder import DESCRIPTION, Encoder
 from ctrflow.features.drift import Histogram
+from ctrflow.features.encoder import DESCRIPTION, Encoder
 from ctrflow.layout import Array, Examples, Layout
 from ctrflow.machine import Map
 
@@ -85,7 +86,7 @@ class Dataset:
     def allocate(self, sizes: Array, layout: Layout) -> None:
         for split, rows in zip(SPLITS, sizes.tolist(), strict=True):
             (self.folder / split).mkdir()
-            shapes = {
+            shapes: dict[str, Any] = {
                 "ids": ("i4", layout.slots),
                 "values": ("f4", layout.valued_slots),
                 "labels": ("i1",),

@@ -15,7 +15,7 @@ def _bin_sizes(field: Field) -> Array:
     """Numbers fall in equal runs of buckets. Vocabularies are in order of count, and get runs that double."""
     values, steps = field.size - RESERVED, np.arange(BINS - RESERVED)
     starts = steps * field.buckets // len(steps) if field.kind == "numeric" else np.minimum(2**steps - 1, values)
-    return np.r_[[1] * RESERVED, np.diff(starts, append=values)]
+    return np.concatenate([[1] * RESERVED, np.diff(starts, append=values)])
 
 
 class Histogram:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.data.times import DAY, HOUR
+from ctrflow.features.buckets import Buckets, as_float32
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import MISSING, RESERVED, Array, Field, Layout
 
@@ -58,11 +59,6 @@ def list_items(lists: pl.Series, weighted: bool) -> tuple[pl.Series, Array]:
     return parts[:, 0], parts[:, 1].cast(pl.Float32).to_numpy()
 
 
-def as_float32(numbers: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return numbers.astype(np.float32)
-
-
 class Encoder:
     def __init__(self, features: list[Feature], vocabulary: Callable[[str], pl.Series]) -> None:
         """`features` are in KIND_ORDER. `vocabulary` gives a table's values, which are not held here."""
@@ -77,10 +73,10 @@ class Encoder:
         numeric = [f for f in features if f.kind == "numeric"]
         text = [f for f in features if f.kind == "categorical" and not f.hashed]
         self.number_columns, self.text_columns = [f.columns[0] for f in numeric], [f.columns[0] for f in text]
-        self._edges = [np.array(f.edges, np.float32) for f in numeric]
+        self._buckets = [Buckets(f.edges) for f in numeric]
         self._text_slots = np.array([self._first_slot[f.name] for f in text], int)
         self._text_tables = np.array([self.listed.index(f.table) for f in text], int)
-        self._others = [f for f in features if f.kind != "numeric" and f not in text]
+        self._others = [f for f in features if f.kind != "numeric" and (f.kind != "categorical" or f.hashed)]
 
     @property
     def columns(self) -> list[str]:
@@ -88,7 +84,9 @@ class Encoder:
 
     def encode(self, rows: pl.DataFrame) -> tuple[Array, Array]:
         """-> ids (rows, slots) and values (rows, valued slots)"""
-        numbers = np.array([rows[name].to_numpy() for name in self.number_columns]).reshape(len(self._edges), len(rows))
+        numbers = np.array([rows[name].to_numpy() for name in self.number_columns]).reshape(
+            len(self._buckets), len(rows)
+        )
         text = pl.concat([rows[name] for name in self.text_columns] or [pl.Series([], dtype=pl.String)])
         return self.encode_stacked(numbers, text, rows.get_column)
 
@@ -98,12 +96,8 @@ class Encoder:
         """`numbers` has a row for each of `number_columns`; `text` is `text_columns`, end to end."""
         layout, count = self.layout, numbers.shape[1]
         local, values = np.empty((layout.slots, count), np.int32), np.empty((count, layout.valued_slots), np.float32)
-        numbers = as_float32(numbers)
-        for slot, edges in enumerate(self._edges):
-            local[slot] = edges.searchsorted(numbers[slot], "right")
-        buckets = local[: len(numbers)]
-        buckets += RESERVED
-        buckets *= ~np.isnan(numbers)
+        for slot, (buckets, row) in enumerate(zip(self._buckets, as_float32(numbers), strict=True)):
+            local[slot] = buckets.places(row)
         local[self._text_slots] = self._look_up(text, self._text_tables, count)
         for feature in self._others:
             slot = self._first_slot[feature.name]

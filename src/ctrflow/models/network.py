@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ctrflow.layout import RESERVED, Layout
 from ctrflow.models.architecture import Architecture
-from ctrflow.models.linear import Linear
+from ctrflow.models.layers import Linear
 
 ACTIVATIONS = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 KNOTS = (2, 9)

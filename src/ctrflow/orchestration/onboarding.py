@@ -132,7 +132,7 @@ def first_settings(root: Path, preset: str | None, changes: dict[Key, Any]) -> t
         draft = Draft(raw, {"true_probability": "known only in a simulation"}, ["The data is simulated."])
         return check_settings(assign(draft.raw, changes)), draft
     paths = {key: _stored(str(data[key]), root) for key in ("path", "valid", "test") if data.get(key)}
-    files = [list_files(path, root) for path in paths.values()][0]
+    files, *_ = (list_files(path, root) for path in paths.values())
     data |= paths
     changes = {key: value for key, value in changes.items() if key[0] != "data"}
     if preset:

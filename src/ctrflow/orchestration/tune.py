@@ -6,6 +6,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.storages.journal import JournalFileBackend
 
 from ctrflow.config.loading import Key, changed, parse_key
 from ctrflow.config.project import Project
@@ -61,7 +62,7 @@ def tune(project: Project, seconds: float, trials: int | None, say: Callable[[st
     start = plan | {"hidden": "-".join(map(str, plan["hidden"]))}
     space, deadline = _space(start), time.monotonic() + seconds
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    journal = optuna.storages.journal.JournalFileBackend(str(project.state / "tune.log"))
+    journal = JournalFileBackend(str(project.state / "tune.log"))
     name = fingerprint(
         plan, [file_hash(path) for path in (project.validated, project.encoded / "info.json", project.code / "train")]
     )

@@ -41,7 +41,7 @@ def _objects(cache: Path, lock: Any, wanted: set[str]) -> set[str]:
 def prune_dvc_cache(project: Project, keep: int) -> None:
     """Drop the weights and bundles of all but the last runs and the last commit.
 
-    `dvc gc` would take older versions of the raw data too. A cache outside the project may be shared, and is left alone.
+    `dvc gc` would take older versions of the raw data too. A cache outside the project is left alone.
     """
     cache, ledger = project.root / ".dvc/cache/files/md5", project.state / "derived.json"
     derived = {str(path.relative_to(project.root)) for path in (project.weights, project.candidate, project.parent)}

@@ -28,7 +28,7 @@ class Registry:
         self._read()
 
     def _read(self) -> None:
-        empty = {"format_version": FORMAT_VERSION, "champion": None, "predecessors": [], "versions": []}
+        empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "champion": None, "predecessors": [], "versions": []}
         self.state: dict[str, Any] = read_json_or(self.folder / STATE, empty)
         if self.state["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{self.folder} was written by a newer release. Upgrade ctrflow.")

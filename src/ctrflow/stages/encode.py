@@ -35,7 +35,8 @@ def _splitter(sources: Sources, shards: list[list[Part]], run: Map) -> Splitter:
     counts = rows_by_second(shards, time, sources.window, run)
     if len(counts) < len(SPLITS):
         raise DataError(
-            f"{describe(sources.in_use)}: column '{time}' has too few distinct times to split by. Set split.method: random."
+            f"{describe(sources.in_use)}: column '{time}' has too few distinct times to split by. "
+            "Set split.method: random."
         )
     return replace(splitter, cuts=time_cuts(counts, sources.window, split))
 
@@ -44,7 +45,8 @@ def _refuse_thin_splits(by_label: Array, sources: Sources) -> None:
     for split, (others, clicks) in zip(SPLITS, by_label, strict=True):
         if min(others, clicks) < LEAST_OF_A_CLASS:
             raise DataError(
-                f"{describe(sources.in_use)}: too few rows or clicks to learn from. In column '{sources.schema.label}', the {split} "
+                f"{describe(sources.in_use)}: too few rows or clicks to learn from. "
+                f"In column '{sources.schema.label}', the {split} "
                 f"split has {clicks} clicks and {others} non-clicks, and every split needs {LEAST_OF_A_CLASS} of each. "
                 "Add data, or change the shares under split."
             )
@@ -71,7 +73,7 @@ def _encode(project: Project, folder: Path) -> dict[str, Any]:
     schema = sources.schema.for_scoring(encoder.columns)
     del encoder
     dataset.allocate(sizes.sum(0), layout)
-    histograms = sum(run(dataset.write, zip(range(len(shards)), shards, np.cumsum(sizes, 0) - sizes, strict=True)))
+    histograms: Any = sum(run(dataset.write, zip(range(len(shards)), shards, np.cumsum(sizes, 0) - sizes, strict=True)))
     for number, join in enumerate(sources.reader.joins):
         kept = pl.DataFrame([column for column in join.rows if column.name in schema.names()])
         kept.rechunk().write_parquet(folder / side_table_file(number))

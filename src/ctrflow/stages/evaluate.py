@@ -61,5 +61,6 @@ def run(project: Project) -> None:
         project.report("evaluation"), _details(project, *sample, every) | {"weights": weights_hash(project.weights)}
     )
     print(
-        f"Test AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, predicted/observed {figures['predicted_over_observed']:.3f}."
+        f"Test AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, "
+        f"predicted/observed {figures['predicted_over_observed']:.3f}."
     )

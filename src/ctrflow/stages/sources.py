@@ -63,7 +63,8 @@ class Sources:
         start, end = time_window(min(firsts), max(lasts), self.settings.split)
         if end <= min(firsts):
             raise DataError(
-                f"All rows are newer than split.label_delay_hours in column '{self.settings.data.time}'. Wait, or lower it."
+                f"All rows are newer than split.label_delay_hours in column '{self.settings.data.time}'. "
+                "Wait, or lower it."
             )
         return start, end
 

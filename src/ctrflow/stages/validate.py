@@ -110,7 +110,8 @@ def run(project: Project) -> None:
         raise DataError("\n".join(["Validation failed.", *failures[:FAILURES_SHOWN]]))
     write_json(project.validated, {"simulated": simulated, "files": entries})
     print(
-        f"Validated {totals['rows']:,} {'simulated ' * simulated}rows with {totals['clicks']:,} clicks; {len(checks)} checks passed."
+        f"Validated {totals['rows']:,} {'simulated ' * simulated}rows with {totals['clicks']:,} clicks; "
+        f"{len(checks)} checks passed."
     )
     notes = [f"{totals['bad_rows']:,} bad rows were set aside; see reports/{REJECTS}."] * bool(totals["bad_rows"])
     for note in notes + [f"Drift: {line}" for line in drift[:FAILURES_SHOWN]]:

@@ -70,7 +70,7 @@ class Batches:
 
 def _copy_ahead(tensors: Batch, device: str) -> Batch:
     """On a stream of its own, and only the loading thread waits for it."""
-    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream):
         copies = tuple(tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors)
     stream.synchronize()

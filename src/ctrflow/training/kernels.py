@@ -108,9 +108,15 @@ def row_gradients(
         first = used = count * group_starts[group]
         bits = int(np.log2(count * len(slots))) + 2
         places = np.full(1 << bits, -1, np.int32)
+        stride = vectors.strides[0]
         for slot in slots:
             field, column = np.uintp(slot_field[slot]), slot_value[slot]
             for i in range(count):
+                # A field's cells lie a whole row apart, too far for the processor to foresee.
+                ahead = stride * min(i + AHEAD, count - 1) + 4 * dim * slot_field[slot]
+                for base in (np.intp(vectors.ctypes.data), np.intp(vector_gradients.ctypes.data)):
+                    prefetch(base + ahead)
+                    prefetch(base + ahead + 4 * dim - 4)
                 x = np.float32(1) if column < 0 else values[i, column]
                 if x == 0:
                     continue
@@ -155,7 +161,7 @@ def survey(rows: Array, gradients: Array, width: Size, curve_gradient: Array) ->
         for j in range(1, len(width)):
             squares += gradients[i, j] ** 2
         weight_squares += gradients[i, 0] ** 2
-        vector_squares += squares
+        vector_squares += float(squares)
         if rows[i] < len(curve_gradient):
             for j in range(len(width)):
                 curve_gradient[rows[i], j] = gradients[i, j]
@@ -169,7 +175,7 @@ def update(table: Array, rows: Array, gradients: Array, width: Size, rates: Arra
     base, stride = np.intp(table.ctypes.data), table.strides[0]
     keep, learn = np.float32(MEMORY), np.float32(1 - MEMORY)
     for i in prange(len(rows)):
-        address = base + stride * rows[min(np.intp(i) + AHEAD, len(rows) - 1)]
+        address = base + stride * rows[np.minimum(np.intp(i) + AHEAD, len(rows) - 1)]
         prefetch(address)
         prefetch(address + stride - 1)
         row, squares = np.uintp(rows[i]), np.float32(0)

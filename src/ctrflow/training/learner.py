@@ -84,7 +84,7 @@ class Learner:
     def warm_up(self, batch: Batch) -> None:
         """Compile or load the kernels. Nothing is changed."""
         if self.on_cpu:
-            self.ops.pool(self.table, self.network.curves(), *batch[:2])[1].sum().backward()  # type: ignore[no-untyped-call]
+            self.ops.pool(self.table, self.network.curves(), *batch[:2])[1].sum().backward()
             rows, gradients = self.ops.gradients()
             self.ops.update(self.table, rows[:0], gradients[:0], self._rates, 1)
 
@@ -98,7 +98,7 @@ class Learner:
         ):
             logits = self.network(vectors, low_order)
         loss = binary_cross_entropy_with_logits(logits, labels, weights) / self.team.workers
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         self.loss_sum += loss.detach()
         self.team.add_up([parameter.grad for parameter in self.network.parameters() if parameter.grad is not None])
         rows, gradients = self.team.merge_rows(*self.ops.gradients())
@@ -153,7 +153,7 @@ class _Captured:
 
     def __init__(self, step: Callable[[Batch], None]) -> None:
         self.step, self.runs = step, 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
+        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
 
     def __call__(self, batch: Batch) -> None:
         self.runs += 1

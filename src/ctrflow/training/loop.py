@@ -139,7 +139,8 @@ class Run:
         learner.loss_sum.zero_()
         if not (math.isfinite(train_loss) and np.isfinite(logits).all()):
             raise UsageError(
-                f"The loss became NaN by epoch {epoch:.2f}, so training stopped. Lower train.learning_rate and train.table_learning_rate."
+                f"The loss became NaN by epoch {epoch:.2f}, so training stopped. "
+                "Lower train.learning_rate and train.table_learning_rate."
             )
         scale, shift = self._calibration(logits)
         figures = measure(self.valid.labels, sigmoid(scale * logits + shift), self.valid.weights)

@@ -11,6 +11,7 @@ def check_memory(table_rows: int, vector_dim: int, available: int | None = None)
     needed, available = 4 * table_rows * (3 * (1 + vector_dim) + 2) + WORKING_BYTES, available or memory_bytes()
     if needed > available:
         raise UsageError(
-            f"Training a table of {table_rows:,} rows needs {needed / 1e9:.1f} GB, and there are {available / 1e9:.1f}. "
+            f"Training a table of {table_rows:,} rows needs {needed / 1e9:.1f} GB, "
+            f"and there are {available / 1e9:.1f}. "
             "Lower encode.max_vocabulary, a feature's hash_buckets or model.embedding_dim, or raise encode.min_count."
         )

@@ -1,11 +1,14 @@
 """Run the training loop on each worker of Ray Train."""
 
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
+from torch import distributed
+
 from ctrflow.cluster import connect
 from ctrflow.config.settings import Settings
-from ctrflow.errors import UsageError, CtrflowError, error_for
+from ctrflow.errors import CtrflowError, UsageError, error_for
 from ctrflow.files import read_json_or, remove, write_json
 from ctrflow.training.team import DistributedTeam, Team
 
@@ -16,8 +19,9 @@ def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path)
     """After a worker is lost Ray restarts them all, and `work` resumes from its own last checkpoint."""
     workers, refusal = settings.ray.workers, storage / "refusal.json"
     resources = connect(settings.ray.address, workers).cluster_resources()
-    from ray.train import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, get_context
+    from ray.train.collective import broadcast_from_rank_zero
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     on_gpus = settings.train.device == "cuda" or (
         settings.train.device == "auto" and resources.get("GPU", 0) >= workers
@@ -34,12 +38,18 @@ def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path)
     )
 
     def worker() -> None:
+        # Workers meet through a file. TorchTrainer's TCP meeting point asks a DNS server for each one's name.
+        meeting = storage / broadcast_from_rank_zero(uuid.uuid4().hex)
+        rank, backend = get_context().get_world_rank(), "nccl" if on_gpus else "gloo"
+        store = distributed.FileStore(str(meeting), workers)  # type: ignore[attr-defined]
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=workers)
         try:
             work(DistributedTeam())
         except CtrflowError as error:  # No restart would mend it.
             write_json(refusal, [error.exit_code, str(error)])
 
     remove(storage)
+    storage.mkdir(parents=True)
     scaling = ScalingConfig(
         num_workers=workers,
         use_gpu=on_gpus,
@@ -47,6 +57,6 @@ def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path)
         placement_strategy="SPREAD",
     )
     running = RunConfig(name="train", storage_path=str(storage), failure_config=FailureConfig(max_failures=RESTARTS))
-    TorchTrainer(worker, scaling_config=scaling, run_config=running).fit()
+    DataParallelTrainer(worker, scaling_config=scaling, run_config=running).fit()
     if refused := read_json_or(refusal, None):
         raise error_for(*refused)

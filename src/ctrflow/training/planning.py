@@ -1,7 +1,6 @@
 """Turn `auto` settings into numbers: by rules that follow the row count, then by a short search."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -10,9 +9,8 @@ import torch
 
 from ctrflow.config.settings import Model, Train
 from ctrflow.errors import UsageError
-from ctrflow.machine import cpu_count
 from ctrflow.models.architecture import WIRINGS, Architecture
-from ctrflow.models.linear import HAS_BFLOAT16
+from ctrflow.models.layers import HAS_BFLOAT16
 from ctrflow.progress import progress
 from ctrflow.training.distillation import lessons
 from ctrflow.training.loop import Job, Record, fit
@@ -57,7 +55,8 @@ def _hardware(train: Train) -> Plan:
     has_cuda = torch.cuda.is_available()
     if train.device == "cuda" and not has_cuda:
         raise UsageError(
-            "train.device is cuda, but torch finds no CUDA device here. Set it to auto or cpu, or install a CUDA build of torch."
+            "train.device is cuda, but torch finds no CUDA device here. Set it to auto or cpu, "
+            "or install a CUDA build of torch."
         )
     on_cuda = has_cuda and train.device != "cpu"
     native = torch.cuda.is_bf16_supported(including_emulation=False) if on_cuda else HAS_BFLOAT16
@@ -100,8 +99,6 @@ def follow(job: Job, plan: Plan, on_check: Callable[[Record], None] = lambda rec
     architecture, recipe = parts_of(plan)
     available = torch.cuda.get_device_properties().total_memory if recipe.device == "cuda" else None
     check_memory(job.layout.table_rows, architecture.vector_dim, available)
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(min(torch.get_num_threads(), cpu_count()))
     with progress(f"Training {architecture.name}", recipe.max_epochs * len(job.train)) as advance:
         return Outcome(plan, *fit(job, architecture, recipe, advance, on_check))
 
@@ -144,7 +141,14 @@ def distill(job: Job, runs: list[Outcome], say: Callable[[Outcome], None]) -> Ou
     rows = lessons(job, teachers, best.plan["seed"])
     # Soft labels hold no noise to guard against, so the student is hardly regularised.
     epochs = max(1, round(best.record.best["epoch"] * len(job.train) / len(rows)))
-    own = {"dropout": 0.0, "table_decay": 0.1, "cooldown": 0.7, "averaging": 0.1, "max_epochs": epochs, "patience": epochs}
+    own = {
+        "dropout": 0.0,
+        "table_decay": 0.1,
+        "cooldown": 0.7,
+        "averaging": 0.1,
+        "max_epochs": epochs,
+        "patience": epochs,
+    }
     own["batch_size"] = max(512, best.plan["batch_size"])
     student = follow(replace(job, train=rows, parent=None, window_rows=None), best.plan | own)
     say(student)

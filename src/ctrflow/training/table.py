@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ctrflow.layout import Layout
+from ctrflow.machine import cpu_count
 from ctrflow.models.architecture import Architecture
 from ctrflow.models.network import Pooling
 from ctrflow.training.recipe import FLOOR, MEMORY
@@ -85,7 +86,9 @@ class KernelTable:
         self._group_slots = np.argsort(starts, kind="stable")
         self._group_starts = np.r_[0, np.cumsum(np.unique(starts, return_counts=True)[1])]
         self._count = -1
-        kernels.use_threads(torch.get_num_threads())
+        threads = min(torch.get_num_threads(), cpu_count())
+        kernels.use_threads(threads)
+        torch.set_num_threads(threads)  # After Numba, whose start resets the pool that the two share.
 
     def _allocate(self, count: int) -> None:
         self._count, cells = count, count * self.layout.slots

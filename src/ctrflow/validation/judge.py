@@ -32,7 +32,8 @@ class Judge:
             ]
             if message := next((info["exception_message"] for info in failures if info.get("raised_exception")), None):
                 raise UsageError(
-                    f"validate.expectations: {config.type} could not run on {config.kwargs.get('column', 'its columns')}: {message}"
+                    f"validate.expectations: {config.type} could not run on "
+                    f"{config.kwargs.get('column', 'its columns')}: {message}"
                 )
             results[config.meta["number"]] = {"success": result.success, **result.result}
         return [results[number] for number in range(len(expectations))]

@@ -29,7 +29,7 @@ def merge_profiles(profiles: list[Profile]) -> Profile:
     for name in profiles[0]:
         entries = [profile[name] for profile in profiles]
         keys = {key: None for entry in entries for key in entry}
-        merged[name] = {key: _MERGE.get(key, sum)([entry[key] for entry in entries if key in entry]) for key in keys}  # type: ignore[operator]
+        merged[name] = {key: _MERGE.get(key, sum)([entry[key] for entry in entries if key in entry]) for key in keys}
     return merged
 
 

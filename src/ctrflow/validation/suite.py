@@ -1,6 +1,6 @@
 """The built-in suite. Polars profiles every row, and Great Expectations judges the profile."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +58,12 @@ def check_profiles(judge: Judge, files: list[ParsedFile], schema: Schema, rules:
 
     def out_of_range(fact: Any) -> str:
         values = _bad_values(fact["file"], fact["column"], fact["min"], fact["max"])
-        return f"has values outside {fact['min']:g} to {fact['max']:g}, such as {values}. Mend them, or widen validate.ranges"
+        return (
+            f"has values outside {fact['min']:g} to {fact['max']:g}, such as {values}. Mend them, "
+            "or widen validate.ranges"
+        )
 
-    by_column = {
+    by_column: dict[str, tuple[Any, Callable[[Any], str]]] = {
         "types": (
             gxe.ExpectColumnPairValuesToBeEqual(column_A="type", column_B="wanted_type"),
             lambda fact: f"was read as {fact['type']}",
@@ -68,7 +71,8 @@ def check_profiles(judge: Judge, files: list[ParsedFile], schema: Schema, rules:
         "missing shares": (
             at_least("max_missing", "missing"),
             lambda fact: (
-                f"is {fact['missing']:.1%} missing. Mend the feed, or raise validate.max_missing from {fact['max_missing']}"
+                f"is {fact['missing']:.1%} missing. Mend the feed, "
+                f"or raise validate.max_missing from {fact['max_missing']}"
             ),
         ),
         "lowest values and labels": (at_least("low", "min"), out_of_range),
