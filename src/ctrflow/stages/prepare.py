@@ -13,10 +13,10 @@ from ctrflow.data.sources import list_files, reading
 from ctrflow.errors import CtrflowError, DataError
 from ctrflow.features.encoder import DESCRIPTION, VOCABULARY
 from ctrflow.files import atomic, fingerprint, read_json_or, write_json, write_text
-from ctrflow.registry.pruning import remove_drafts
+from ctrflow.registry.pruning import prune_dvc_cache, remove_drafts
 from ctrflow.registry.store import Registry
 from ctrflow.stages.code import code_hash
-from ctrflow.stages.runner import STAGES, UNATTENDED
+from ctrflow.stages.runner import STAGES, UNATTENDED, in_experiment
 from ctrflow.stages.versioning import track_raw_data
 from ctrflow.training.memory import check_memory
 
@@ -90,6 +90,9 @@ def run(project: Project) -> None:
     if project.settings.engine == "local":
         check_memory(sum(declared), project.settings.model.embedding_dim)
     remove_drafts(project)
+    if not in_experiment():
+        # Here and not in promote, so that the weights of a rejected run are counted too.
+        prune_dvc_cache(project, project.settings.promote.keep)
     if simulated:
         _simulate(project)
     inputs = _freeze(project)

@@ -1,6 +1,5 @@
 """Compare the candidate with the champion, record the decision, and move the registry's pointer."""
 
-import os
 from typing import Any
 
 from ctrflow.bundle.manifest import Bundle
@@ -8,9 +7,9 @@ from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError, UsageError
 from ctrflow.evaluation.gate import objections
 from ctrflow.files import read_json, read_json_or, write_json
-from ctrflow.registry.pruning import prune_dvc_cache
 from ctrflow.registry.store import Registry
 from ctrflow.stages.gate import reject
+from ctrflow.stages.runner import in_experiment
 
 
 def _decide(project: Project, registry: Registry, candidate: Bundle) -> tuple[list[str], dict[str, Any] | None]:
@@ -38,7 +37,7 @@ def _decide(project: Project, registry: Registry, candidate: Bundle) -> tuple[li
 
 
 def run(project: Project) -> None:
-    if os.environ.get("DVC_EXP_BASELINE_REV"):
+    if in_experiment():
         project.report("promotion").unlink(missing_ok=True)
         print("This is an experiment, so the registry is left alone.")
         return
@@ -53,7 +52,6 @@ def run(project: Project) -> None:
             record = registry.add(candidate, companions, *_decide(project, registry, candidate))
     write_json(project.report("promotion"), record | {"champion": registry.champion})
     registry.prune(project.settings.promote.keep, read_json_or(project.pin, {}).get("id"))
-    prune_dvc_cache(project, project.settings.promote.keep)
     version, event = record["version"], record["events"][-1]
     if version == registry.champion:
         print(f"Version {version} is the champion.")

@@ -1,5 +1,6 @@
 """Run one stage as DVC asks for it: alone, and leaving its outcome in a file."""
 
+import os
 from contextlib import suppress
 from importlib import import_module
 
@@ -11,6 +12,10 @@ from ctrflow.locks import locked
 STAGES = ("prepare", "validate", "encode", "train", "evaluate", "gate", "export", "promote")
 # Set in a scheduled run, which must not take a file that is still being written.
 UNATTENDED = "CTRFLOW_UNATTENDED"
+
+
+def in_experiment() -> bool:
+    return "DVC_EXP_BASELINE_REV" in os.environ
 
 
 def _write_report(project: Project, stages_done: int, failure: dict[str, object] | None) -> None:

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from torch.optim.swa_utils import update_bn
 from ctrflow.layout import Array, Examples, Layout
 from ctrflow.models.architecture import Architecture
 from ctrflow.models.network import Network
+from ctrflow.training.adam import Adam
 from ctrflow.training.batches import Batch
 from ctrflow.training.recipe import VECTOR_SCALE, WEIGHT_RATE, Recipe
 from ctrflow.training.table import STATE_COLUMNS, TableOperations, operations
@@ -72,9 +72,7 @@ class Learner:
             [WEIGHT_RATE * recipe.table_learning_rate, recipe.table_learning_rate, recipe.learning_rate], device=device
         )
         self._rates = self._full_rates.clone()
-        self.optimizer = torch.optim.Adam(
-            self.network.parameters(), self._rates[2], fused=True, capturable=not self.on_cpu
-        )
+        self.optimizer = Adam(self.network.named_parameters(), self._rates[2])
         self.loss_sum = torch.zeros((), device=device)
         self.step: Callable[[Batch], None] = self._step if self.on_cpu or team.workers > 1 else _Captured(self._step)
 
@@ -90,7 +88,7 @@ class Learner:
 
     def _step(self, batch: Batch) -> None:
         ids, values, labels, weights = batch
-        self.optimizer.zero_grad()
+        self.network.zero_grad()
         curves = self.network.curves()
         vectors, low_order = self.ops.pool(self.table, curves, ids, values)
         with torch.autocast(
@@ -131,19 +129,6 @@ class Learner:
 
     def predict(self, examples: Examples) -> Array:
         return predict(self._evaluation_ops, self.average_table, self.average_network, examples)
-
-    def moments(self) -> dict[str, Tensor]:
-        """Adam's state, by flat names."""
-        state = self.optimizer.state_dict()["state"]
-        return {f"{number}.{name}": value for number, values in state.items() for name, value in values.items()}
-
-    def load_moments(self, moments: dict[str, Tensor]) -> None:
-        state: dict[int, dict[str, Any]] = {}
-        for key, value in moments.items():
-            number, name = key.split(".")
-            state.setdefault(int(number), {})[name] = value.clone()
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-        self.optimizer.param_groups[0]["lr"] = self._rates[2]
 
 
 class _Captured:

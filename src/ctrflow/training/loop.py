@@ -93,7 +93,7 @@ class Run:
         for network in (learner.network, learner.average_network):
             network.load_state_dict(parent.network.state_dict(), strict=False)
         if parent.architecture.name == self.architecture.name:
-            learner.load_moments(parent.moments)
+            learner.optimizer.load(parent.moments)
             self.record.sweeps = SWEEPS_PER_EPOCH
 
     def _tables(self) -> dict[str, torch.Tensor]:
@@ -104,7 +104,7 @@ class Run:
         networks = {"network": learner.network.state_dict(), "average_network": learner.average_network.state_dict()}
         state = {
             "best_network": self.best_network,
-            "moments": learner.moments(),
+            "moments": learner.optimizer.state,
             "loss_sum": learner.loss_sum,
             "record": asdict(self.record),
         }
@@ -117,7 +117,7 @@ class Run:
             table.copy_(saved[name])
         self.learner.network.load_state_dict(saved["network"])
         self.learner.average_network.load_state_dict(saved["average_network"])
-        self.learner.load_moments(saved["moments"])
+        self.learner.optimizer.load(saved["moments"])
         self.best_network, self.record = saved["best_network"], Record(**saved["record"])
         print(f"Resuming from the checkpoint at step {self.record.step:,}.", flush=True)
 
@@ -189,7 +189,7 @@ class Run:
         learner, best = self.learner, self.record.best
         learner.table[:, : learner.width] = self.best_table
         learner.average_network.load_state_dict(self.best_network)
-        moments = {name: value.cpu() for name, value in learner.moments().items()}
+        moments = {name: value.cpu() for name, value in learner.optimizer.state.items()}
         weights = learner.table.cpu().numpy(), learner.average_network.cpu(), moments
         return Trained(self.job.layout, self.architecture, self.recipe, *weights, best["scale"], best["shift"])
 

@@ -39,7 +39,7 @@ def rules(rows: int) -> Plan:
     return {
         "batch_size": 2 ** round(8 + 4 * size),
         "max_epochs": min(60, max(1, round(10_000_000 / rows))),
-        "patience": max(1.0, round(3 - 2 * size, 1), min(50_000 / rows, 20)),
+        "patience": max(1.0, round(3 - 2 * size, 1), min(round(50_000 / rows), 20)),
         "learning_rate": round(0.0012 + 0.0008 * size, 5),
         "table_learning_rate": round(0.004 + 0.004 * size, 5),
         "table_decay": 1.1,
