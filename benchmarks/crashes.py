@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -29,7 +30,10 @@ SETTINGS |= {f"promote.{name}_margin": 0.5 for name in ("auc", "logloss", "calib
 def main():
     options = parser(__doc__)
     options.add_argument("--kills", type=int, default=100)
+    options.add_argument("--fills", type=int, default=0, help="runs on a full disk; --work must be a small file system")
     args = options.parse_args()
+    if args.fills and shutil.disk_usage(args.work).total > 1e9:
+        options.error("--fills would fill a real disk. Give --work a file system of under 1 GB, such as a tmpfs.")
     folder, rng, rows = project(args.work / "crashes", settings=SETTINGS), random.Random(0), simulate(100)
     longest = run("dvc", "repro", cwd=folder).seconds * 0.5
     scores, kills, finished = {}, Counter(), 0
@@ -54,6 +58,18 @@ def main():
             assert dvc.returncode == 0, log.read_text()
             finished += 1
             update_file(folder / "params.yaml", {("simulator", "seed"): finished + 1})
+    for fill in range(args.fills):
+        update_file(folder / "params.yaml", {("simulator", "seed"): 1000 + fill})
+        with (filler := args.work / "filler").open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(folder).free - int(10 ** rng.uniform(4, 6.3)))
+        failed = run("dvc", "repro", cwd=folder, check=False)
+        check_champion()
+        filler.unlink()
+        run("ctrflow", "run", cwd=folder)
+        print(
+            f"On a full disk: exit code {failed.code}, {failed.output.splitlines()[-1]}; the next run completed",
+            flush=True,
+        )
     run("dvc", "repro", cwd=folder)
     check_champion()
     print(

@@ -127,6 +127,16 @@ def test_a_bad_file_is_named_with_the_cause(saved, content, message):
         read(saved(content), TYPES)
 
 
+def test_a_row_with_anything_in_it_is_never_taken_for_an_empty_one(saved):
+    assert read(saved("note,id,y\nx,,\n,,\n,a,\n"), {"id": "text"})["id"].to_list() == [None, "a"]
+    assert read(saved("note,id\n,\n\n,a\n"), {"id": "text"})["id"].to_list() == [None, "a"]
+
+
+def test_two_stray_quotes_swallow_no_rows(saved):
+    with pytest.raises(DataError, match="line 2: a quote opens"):
+        read(saved('n\tid\tprice\ty\n1\t"a\t1\t1\n2\tb\t1\t1\n3\t27"\t1\t1\n'), TYPES)
+
+
 def test_a_named_encoding_is_used(saved):
     assert read(saved("id,y\nМосква,1\n".encode("cp1251")), {"id": "text"}, encoding="cp1251").item() == "Москва"
 

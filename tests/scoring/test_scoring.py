@@ -79,6 +79,12 @@ def test_a_bad_row_writes_nothing_or_an_empty_score_in_its_place(scorer, tmp_pat
         scorer.score([clicks(1).row(0, named=True) | {"price": "dear"}])
 
 
+def test_a_keyword_in_another_letter_case_is_named(scorer, tmp_path):
+    path = write(clicks(5).with_columns(device=pl.lit("Phone")), tmp_path / "a.csv")
+    (note,) = score_files(scorer, [path], tmp_path / "b.csv", Options()).notes
+    assert "'Phone' is scored as unknown, though 'phone' is known" in note
+
+
 def test_a_column_gone_unknown_fails_but_one_new_value_does_not(scorer, tmp_path):
     rows = clicks(3000, seed=5)
     broken = write(rows.with_columns(pl.col("site").str.to_uppercase()), tmp_path / "a.csv")

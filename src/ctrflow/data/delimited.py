@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
@@ -18,6 +19,7 @@ from ctrflow.data.table import RawBlock, Request, plain_name
 from ctrflow.errors import DataError
 
 HEADER_SEARCH_LINES = 40
+OPEN_QUOTE = "a quote opens and does not close in its cell. Close it, or set data.quoted: false"
 NOT_TEXT = "it has bytes that are not valid text. Name the file's encoding in data.encoding (--encoding when scoring)"
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
 
@@ -46,6 +48,8 @@ class Delimited:
         data = [cells for cells, end in rows if end > self.header_lines]
         trailing = bool(data) and all(cells[len(self.names) :] == [""] for cells in data)
         self.width = len(self.names) + trailing
+        # With a label column, a row of bare separators is no event. Without, it may be one with no values.
+        self.skips_empty_rows = plain_name(self.label) in map(plain_name, self.names)
 
     def _reader(self, lines: Iterator[str], strict: bool = False) -> Any:
         quoting: Any = csv.QUOTE_MINIMAL if self.format.quoted else csv.QUOTE_NONE
@@ -101,16 +105,23 @@ class Delimited:
             yield partial(self._parse, block, line, count, positions, wanted)
 
     def _parse(self, block: bytes, line: int, count: int, positions: list[int], wanted: list[str]) -> RawBlock:
-        cells = self._parse_regular(block, count, positions)
-        raw = (
-            self._parse_irregular(block, line, positions)
-            if cells is None
-            else RawBlock(cells, range(line, line + count))
-        )
+        raw = self._parse_regular(block, line, count, positions) or self._parse_irregular(block, line, positions)
         raw.cells, raw.semicolons = raw.cells.rename_columns(wanted), self.separator == ";"
         return raw
 
-    def _parse_regular(self, block: bytes, count: int, positions: list[int]) -> pa.Table | None:
+    def _row_lines(self, block: bytes, line: int, count: int, rows: int) -> Sequence[int]:
+        """The numbers of the lines that are not blank. In a file of one column, a blank line is a missing value."""
+        if rows == count or self.width == 1:
+            return range(line, line + count)
+        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        return list(line + np.flatnonzero(np.diff(ends, prepend=-1) > 1))
+
+    def _may_skip_rows(self, block: bytes, cells: pa.Table) -> bool:
+        if not self.skips_empty_rows or not all(column.null_count for column in cells.columns):
+            return False
+        return re.search(f'\n[{re.escape(self.separator)} "]+\n'.encode(), b"\n" + block) is not None
+
+    def _parse_regular(self, block: bytes, line: int, count: int, positions: list[int]) -> RawBlock | None:
         """The fast way, which is trusted only when every line turns out to be one whole row."""
         quoted = self.format.quoted and b'"' in block
         if quoted:
@@ -131,18 +142,20 @@ class Delimited:
                     strings_can_be_null=True,
                 ),
             )
-            if cells.num_rows == count:
-                return cells
+            lines = self._row_lines(block, line, count, len(cells))
+            if len(lines) == len(cells) and not self._may_skip_rows(block, cells):
+                return RawBlock(cells, lines)
         return None
 
     def _parse_irregular(self, block: bytes, first_line: int, positions: list[int]) -> RawBlock:
-        """For blocks with blank lines, line breaks in cells or bad rows."""
+        """For blocks with empty rows, line breaks in cells or bad rows."""
         rows: list[list[str]] = []
-        lines, problems = [], {}
+        lines, problems, empty_rows = [], {}, 0
         for cells, offset, problem in self._records(block.decode(errors="surrogateescape")):
-            if self.width > 1 and not problem and len(cells) != self.width and not "".join(cells).strip():
+            is_blank = not problem and not "".join(cells).strip()
+            if is_blank and (len(cells) != self.width or self.skips_empty_rows):
+                empty_rows += len(cells) == self.width
                 continue
-            cells = cells or [""]
             if not problem and len(cells) != self.width:
                 problem = (
                     f"it has {len(cells)} cells, not {self.width}. Mend the row, or quote cells that hold the separator"
@@ -152,7 +165,7 @@ class Delimited:
             rows.append([""] * self.width if problem else cells)
             lines.append(first_line + offset)
         columns = [pa.array([row[position] or None for row in rows], pa.string()) for position in positions]
-        return RawBlock(pa.table(columns, [str(position) for position in positions]), lines, problems)
+        return RawBlock(pa.table(columns, [str(position) for position in positions]), lines, problems, empty_rows)
 
     def _records(self, text: str) -> Iterator[tuple[list[str], int, str | None]]:
         lines = io.StringIO(text, "\n").readlines()
@@ -166,7 +179,14 @@ class Delimited:
                 try:
                     cells, used = next(reader), reader.line_num
                 except csv.Error:
-                    problem = "a quote opens and never closes. Close it, or set data.quoted: false"
+                    problem = OPEN_QUOTE
+                # Two stray quotes look like one cell, which would swallow the whole rows between them.
+                if (
+                    used > 1
+                    and self.width > 3
+                    and {part.count(self.separator) for part in lines[start : start + used]} == {self.width - 1}
+                ):
+                    problem, used = OPEN_QUOTE, 1
             if not text.isascii() and any(map(_has_surrogate, lines[start : start + used])):
                 problem = NOT_TEXT
             yield cells, start, problem

@@ -28,8 +28,7 @@ class Block:
     """Columns that the caller asked to have unchanged."""
     bad: dict[int, str]
     """Index in `rows` to "file, line: reason"."""
-    empty_rows: int = 0
-    """Rows of bare separators, which were left out."""
+    empty_rows: int
 
     def refuse_bad_rows(self, cure: str = "") -> None:
         if self.bad:
@@ -66,31 +65,27 @@ class Reader:
         expected = list(dict.fromkeys([*self.schema.names(), *keep, label]))
         with open_table(path, name, Request(self.schema.format, expected, label)) as table:
             constants = {key: value for key, value in partition_values(path).items() if key not in table.names}
-            found = self.match([*table.names, *constants], name, keep, label)
+            found = self.match([*table.names, *constants], name, keep)
             wanted = [own for own in dict.fromkeys(found.values()) if own not in constants]
 
             def finish(parse: Callable[[], RawBlock]) -> Block:
                 with reading(name):
                     raw = parse()
-                    # With a label column, a row with nothing in it is no event. Without, it may be one.
-                    empty_rows = _drop_empty_rows(raw) if label in found and table.unit == "line" else 0
                     for key, value in constants.items():
                         raw.cells = raw.cells.append_column(
                             key, pa.repeat(pa.scalar(value, pa.string()), len(raw.lines))
                         )
-                    return replace(self.convert(raw, found, f"{name}, {table.unit}", keep), empty_rows=empty_rows)
+                    return self.convert(raw, found, f"{name}, {table.unit}", keep)
 
             with reading(name):
                 for parse in table.blocks(wanted, size):
                     yield partial(finish, parse)
 
-    def match(self, names: list[str], source: str, keep: Sequence[str] = (), *optional: str) -> dict[str, str]:
-        found = match_names(list(dict.fromkeys([*self.schema.names(), *keep, *optional])), names, source)
+    def match(self, names: list[str], source: str, keep: Sequence[str] = ()) -> dict[str, str]:
+        found = match_names(list(dict.fromkeys([*self.schema.names(), *keep])), names, source)
         if absent := [name for name in dict.fromkeys([*self.needed, *keep]) if name not in found]:
             spare = [name for name in names if name not in found.values()]
-            listed = ", ".join(f"'{name}'" for name in absent[:10]) + f" and {len(absent) - 10} more" * (
-                len(absent) > 10
-            )
+            listed = ", ".join([*(f"'{name}'" for name in absent[:10]), *["..."] * (len(absent) > 10)])
             hint = (
                 suggest(absent[0], spare) or f" Its columns start: {', '.join(repr(name[:40]) for name in names[:6])}."
             )
@@ -125,7 +120,7 @@ class Reader:
         absent = pl.Series(pa.nulls(len(raw.lines), pa.string()))
         rows = pl.DataFrame({name: typed.get(name, absent) for name in self.schema.names()})
         bad = {row: f"{place} {raw.lines[row]}: {reason}." for row, reason in converter.problems.items()}
-        return Block(rows, pa.table({name: cells[found[name]] for name in keep}), bad)
+        return Block(rows, pa.table({name: cells[found[name]] for name in keep}), bad, raw.empty_rows)
 
 
 def _as_typed(column: Column, rows: pl.DataFrame) -> Column:
@@ -135,17 +130,6 @@ def _as_typed(column: Column, rows: pl.DataFrame) -> Column:
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _drop_empty_rows(raw: RawBlock) -> int:
-    if not all(column.null_count for column in raw.cells.columns):
-        return 0
-    filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in raw.cells.columns])
-    filled[list(raw.problems)] = True
-    places = np.cumsum(filled) - 1
-    raw.problems = {int(places[row]): reason for row, reason in raw.problems.items()}
-    raw.cells, raw.lines = raw.cells.filter(filled), np.asarray(raw.lines)[filled].tolist()
-    return len(filled) - len(raw.lines)
 
 
 def _read_side_table(table: SideTable, schema: Schema, root: Path) -> Join:

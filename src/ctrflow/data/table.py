@@ -30,6 +30,8 @@ class RawBlock:
     """Each row's line in a text file, or its row number in any other."""
     problems: dict[int, str] = field(default_factory=dict)
     """Rows that could not be split into cells. They are present, as nulls, so that nothing shifts."""
+    empty_rows: int = 0
+    """Rows of bare separators, which were left out."""
     semicolons: bool = False
 
 

@@ -96,4 +96,5 @@ def score_files(
     summary.notes += [f"{bad_rows:,} unreadable rows have an empty score."] * bool(bad_rows)
     summary.notes += [f"{empty_rows:,} rows with no label and no values were taken for blank lines."] * bool(empty_rows)
     summary.notes += [f"Drift: {note}." for drift in watch.drifts() for note in drift.notes()]
+    summary.notes += watch.total.lookalikes.values()
     return summary

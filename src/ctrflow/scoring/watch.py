@@ -1,6 +1,8 @@
 """Hold the rows that a model is given against those it was trained on."""
 
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -11,7 +13,11 @@ from ctrflow.features.encoder import list_items
 from ctrflow.layout import RESERVED, UNKNOWN, Array
 from ctrflow.scoring.scorer import Scorer
 
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS, KEYWORDS = 2000, 300
+
+
+def _loosely(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold().rstrip(".")
 
 
 @dataclass
@@ -19,10 +25,13 @@ class Seen:
     counts: Array
     strangers: dict[str, set[str]]
     """Some values of the fields that are mostly unknown."""
+    lookalikes: dict[str, str] = field(default_factory=dict)
+    """For each field, a note on an unknown value that is nearly a known one."""
 
 
 class Watch:
     def __init__(self, scorer: Scorer) -> None:
+        self.encoder = scorer.encoder
         self.features, self.profile = scorer.encoder.features, scorer.manifest["profile"]
         self.histogram = Histogram(scorer.encoder.layout)
         self.total = Seen(self.histogram.empty(), {})
@@ -36,10 +45,27 @@ class Watch:
             column = rows[feature.columns[0]]
             text = list_items(column, feature.weighted)[0] if feature.kind == "multi" else column
             strangers[feature.name] = set(text.drop_nulls().unique().head(UNKNOWN_VALUES))
-        return Seen(counts, strangers)
+        return Seen(counts, strangers, dict(self._lookalikes(rows, ids, counts)))
+
+    def _lookalikes(self, rows: pl.DataFrame, ids: Array, counts: Array) -> Iterator[tuple[str, str]]:
+        """Ids are exact, so 'Phone' is not 'phone'. In a column of a few keywords, that is worth saying."""
+        layout = self.encoder.layout
+        for index in np.flatnonzero(counts[:, UNKNOWN]):
+            feature = self.features[index]
+            if feature.kind != "categorical" or feature.hashed or feature.size > KEYWORDS:
+                continue
+            unknown = ids[:, layout.slot_field.searchsorted(index)] == layout.fields[index].start + UNKNOWN
+            known = {_loosely(value): value for value in self.encoder.vocabulary(feature.table)}
+            for value in rows[feature.columns[0]].filter(unknown).head(20):
+                if twin := known.get(_loosely(value)):
+                    yield (
+                        feature.name,
+                        f"Column '{feature.name}': {value!r} is scored as unknown, though {twin!r} is known.",
+                    )
 
     def add(self, seen: Seen) -> None:
         self.total.counts += seen.counts
+        self.total.lookalikes |= seen.lookalikes
         for name, values in seen.strangers.items():
             if len(known := self.total.strangers.setdefault(name, set())) < UNKNOWN_VALUES:
                 known |= values
