@@ -1,36 +1,38 @@
 PYTHON ?= python3
 VENV := .venv
-export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+BIN := $(VENV)/bin
+# The stages call `ctrflow` by name.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test lint docs bench accuracy
 
 demo: $(VENV)/ready
-	dvc repro
-	ctrflow score build/simulated/day-007.csv -o scores/demo.csv --keep user --keep ad
+	$(BIN)/dvc repro
+	$(BIN)/ctrflow score build/simulated/day-007.csv -o scores/demo.csv --keep user --keep ad
 	@echo; echo "Test metrics, on simulated data:"; cat reports/metrics.json
 	@echo "Report: reports/index.html"; echo "Bundle: models/candidate"; echo "Scores: scores/demo.csv"
 
 test: $(VENV)/ready
-	pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/ready
-	ruff check .
-	ruff format --check .
-	mypy
-	lint-imports --no-cache
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/ready
-	python -c "from ctrflow.config.rendering import settings_page; print(settings_page(), end='')" > docs/settings.md
+	$(BIN)/python -c "from ctrflow.config.rendering import settings_page; print(settings_page(), end='')" > docs/settings.md
 
 bench: $(VENV)/ready .venv-peers/ready
-	python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 accuracy: $(VENV)/ready .venv-peers/ready
-	python -m benchmarks.accuracy $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.accuracy $(DATA) $(ARGS)
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 .venv-peers/ready: benchmarks/peers.txt

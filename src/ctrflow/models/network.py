@@ -91,7 +91,8 @@ class Network(nn.Module):
             vectors = vectors[:, : self.fields, -self.k :]
         parts = [vectors.flatten(1)]
         if self.wiring.inner_products:
-            parts.append((vectors @ vectors.mT).flatten(1).index_select(1, self.upper))
+            products = (vectors @ vectors.mT.contiguous()).flatten(1)
+            parts.append(products.gather(1, self.upper.expand(len(products), -1)))
         if self.wiring.outer_products:
             # The PNN paper's superposition: one outer product, of the summed vectors.
             total = vectors.sum(1)
