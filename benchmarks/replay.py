@@ -12,7 +12,7 @@ from ctrflow.data.simulator import simulate
 
 WINDOW = 7
 FAULTS = {12: "half-written file", 17: "column gone null", 22: "shuffled labels"}
-ROLLBACK_DAY, FULL_RETRAINING_DAYS = 25, (10, 20, 29)
+ROLLBACK_DAY, FULL_RETRAINING_DAYS = 25, (15, 29)
 
 
 def write_day(folder, day, rows, fault=None):
@@ -44,7 +44,7 @@ def full_retraining(folder):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--rows", type=int, default=100_000, help="in a day")
+    options.add_argument("--rows", type=int, default=50_000, help="in a day")
     args = options.parse_args()
     shutil.rmtree(log := args.work / "replay-log", ignore_errors=True)
     log.mkdir(parents=True)

@@ -18,7 +18,6 @@ BROWSERS = np.array(["chrome", "safari", "firefox", "edge", "other"])
 AGES = np.array(["18-24", "25-34", "35-44", "45-54", "55-64", "65+"])
 
 PLANTED_PAIRS = [("age_group", "ad_category"), ("site", "device")]
-PLANTED_TRIPLE = ("device", "position", "country")
 NOISE = ["browser", "latency_ms"]
 FEATURES = {"time": "time"} | dict.fromkeys(
     ["user", "age_group", "country", "device", "browser", "site", "position", "ad", "ad_category"], "categorical"

@@ -26,6 +26,8 @@ VALIDATION_ROWS, BATCH_NORM_ROWS = 200_000, 4096
 SWEEPS_PER_EPOCH, SWEEPS_PER_CHECK, MOST_STEPS_PER_SWEEP = 16, 8, 256
 # A sweep passes over the whole table, so it waits for one example for every this many rows.
 TABLE_ROWS_PER_EXAMPLE = 10
+# Full rates would shake a warm start out of what its parent had settled on.
+WARM_PACE = 0.25
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,7 @@ class Run:
             started, decay = time.perf_counter(), 0.0
             for step in range(record.step, min(record.step + self.sweep_steps, total)):
                 pace = min(1.0, (1 - step / total) / recipe.cooldown) if recipe.cooldown else 1.0
+                pace *= WARM_PACE if job.window_rows else 1
                 learner.set_pace(pace)
                 learner.step(next(stream))
                 rows = min(batches.size, len(job.train) - step % batches.steps * batches.size)
