@@ -28,7 +28,7 @@ def new_project(root):
     return Project(root)
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"

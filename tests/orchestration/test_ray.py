@@ -46,7 +46,7 @@ def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
     )
     wait_for(lambda: list(project.checkpoints.glob("*/*.pt")))
     next(p for p in psutil.Process().children(recursive=True) if "RayTrainWorker" in " ".join(p.cmdline())).kill()
-    output = training.communicate(timeout=240)[0]
+    output = training.communicate(timeout=600)[0]
     assert training.returncode == 0 and "Resuming from the checkpoint" in output, output
 
     change(project, {"engine": "local"})

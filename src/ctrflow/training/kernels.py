@@ -21,12 +21,8 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
 Size = tuple[int, ...]
 AHEAD = 16
-_OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-}
+# No fastmath: with it, a kernel just compiled and the same one from the cache round differently.
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 kernel = numba.njit(parallel=True, **_OPTIONS)
 serial = numba.njit(**_OPTIONS)
 
