@@ -12,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 
 import ctrflow
-from benchmarks.harness import parser, project, run
+from benchmarks.harness import OPEN_GATE, parser, project, run
 from ctrflow.config.loading import update_file
 from ctrflow.data.simulator import simulate
 from ctrflow.registry.store import Registry
@@ -24,7 +24,7 @@ SETTINGS = {
     "train.search_trials": 1,
     "train.checkpoint_seconds": 0,
 }
-SETTINGS |= {f"promote.{name}_margin": 0.5 for name in ("auc", "logloss", "calibration")}
+SETTINGS |= OPEN_GATE | {f"promote.{name}_margin": 0.5 for name in ("auc", "logloss", "calibration")}
 
 
 def main():

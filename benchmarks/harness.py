@@ -20,6 +20,7 @@ REFERENCE = {
     "model.hidden": [400, 400, 400], "model.dropout": 0.0, "model.batch_norm": False,
     "train.batch_size": 4096, "train.max_epochs": 1, "train.search_trials": 1, "encode.min_count": 2,
 }  # fmt: skip
+OPEN_GATE = {"gate.min_auc": 0, "gate.significant": False, "gate.max_normalized_entropy": 9}
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 

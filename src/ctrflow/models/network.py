@@ -1,5 +1,7 @@
 """The one definition of the model: sigmoid(bias + low-order part + MLP(vectors))."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +9,11 @@ from ctrflow.layout import RESERVED, Layout
 from ctrflow.models.architecture import Architecture
 from ctrflow.models.layers import Linear
 
-ACTIVATIONS = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": lambda: nn.ReLU(inplace=True),
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+}
 KNOTS = (2, 9)
 # Every row moves the knots, so they learn at this share of the network's rate.
 KNOT_PACE = 0.4
