@@ -14,7 +14,9 @@ import numpy as np
 import ctrflow
 from benchmarks.harness import OPEN_GATE, parser, project, run
 from ctrflow.config.loading import update_file
+from ctrflow.config.project import Project
 from ctrflow.data.simulator import simulate
+from ctrflow.orchestration.pipeline import exclusive_run
 from ctrflow.registry.store import Registry
 
 SETTINGS = {
@@ -45,7 +47,8 @@ def main():
     update_file(folder / "params.yaml", {("simulator", "seed"): 1})
     while kills.total() < args.kills:
         check_champion()
-        with (log := folder / "run.log").open("w") as output:
+        # As in the flow, which first mends what DVC was writing when it died.
+        with exclusive_run(Project(folder)), (log := folder / "run.log").open("w") as output:
             dvc = subprocess.Popen(["dvc", "repro"], cwd=folder, stdout=output, stderr=output, start_new_session=True)
             with suppress(subprocess.TimeoutExpired):
                 dvc.wait(rng.uniform(0, longest))
@@ -70,7 +73,8 @@ def main():
             f"On a full disk: exit code {failed.code}, {failed.output.splitlines()[-1]}; the next run completed",
             flush=True,
         )
-    run("dvc", "repro", cwd=folder)
+    with exclusive_run(Project(folder)):
+        run("dvc", "repro", cwd=folder)
     check_champion()
     print(
         f"{args.kills} kills, {finished + 1} runs completed, {len(scores)} champions; last stage begun: {dict(kills)}"

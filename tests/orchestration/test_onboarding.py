@@ -46,6 +46,12 @@ def test_a_headerless_file_with_text_labels(tmp_path):
     assert (data.label, data.positive, len(data.columns)) == ("column_3", ">50K", 3)
 
 
+def test_a_long_json_lines_file_is_given_no_columns_that_it_lacks(tmp_path):
+    path = write(pl.DataFrame({"label": [0, 1] * 20_000, "site": "a"}), tmp_path / "log.jsonl")
+    settings = make_project(tmp_path, None, {"data.path": str(path)}).settings
+    assert (settings.data.label, list(settings.features)) == ("label", ["site"])
+
+
 def test_a_misspelt_column_is_refused(tmp_path):
     with pytest.raises(UsageError, match="Did you mean 'price'"):
         make_project(tmp_path, pl.DataFrame({"price": [1.5], "click": [1]}), {"features.prize.kind": "numeric"})

@@ -76,8 +76,8 @@ class JsonLines(_LineFormat):
         self.names = list({key: None for record in records for key in record})
         # A rare key may first show further down. Only a file that is seen whole can be said to lack one.
         if len(head) > HEAD_CHARACTERS:
-            known = match_names(request.expected, self.names, name)
-            self.names += [key for key in request.expected if key not in known and key != request.label]
+            known = match_names(list(request.needed), self.names, name)
+            self.names += [key for key in request.needed if key not in known and key != request.label]
 
     def _parse(self, block: bytes, line: int, count: int, wanted: list[str]) -> RawBlock:
         if block.count(b"}\n{") + 1 == count and block.startswith(b"{"):

@@ -63,7 +63,7 @@ class Reader:
         """Read in order. Each block is parsed when it is called, on whichever thread calls it."""
         label = self.schema.label
         expected = list(dict.fromkeys([*self.schema.names(), *keep, label]))
-        with open_table(path, name, Request(self.schema.format, expected, label)) as table:
+        with open_table(path, name, Request(self.schema.format, expected, label, self.needed)) as table:
             constants = {key: value for key, value in partition_values(path).items() if key not in table.names}
             found = self.match([*table.names, *constants], name, keep)
             wanted = [own for own in dict.fromkeys(found.values()) if own not in constants]

@@ -21,6 +21,8 @@ class Request:
     expected: list[str]
     """Names that its header probably holds."""
     label: str
+    needed: Sequence[str] = ()
+    """Columns that it must have."""
 
 
 @dataclass
