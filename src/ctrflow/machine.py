@@ -1,7 +1,9 @@
 """What this process may use of the machine, and a way to keep those cores busy."""
 
+import ctypes
 import math
 import os
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,6 +39,14 @@ def worker_threads() -> int:
 def memory_bytes(cgroup: Path = CGROUP) -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *_limits(cgroup, "memory.max", "memory/memory.limit_in_bytes")])
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, so each batch would fault all its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 128 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

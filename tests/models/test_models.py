@@ -1,6 +1,7 @@
 from itertools import combinations
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -12,7 +13,7 @@ from ctrflow.export.bundling import write_float_model
 from ctrflow.export.graph import write_graph
 from ctrflow.export.mlp import observe
 from ctrflow.models.architecture import WIRINGS, Architecture
-from ctrflow.models.layers import OneDnnLinear
+from ctrflow.models.layers import Linear
 from ctrflow.models.network import Network, Pooling, pair_sum
 from ctrflow.scoring.scorer import Model
 from ctrflow.training.loop import Job, fit
@@ -59,11 +60,38 @@ def test_every_model_learns_saves_exports_and_scores(name, tmp_path):
         assert np.abs(Model(tmp_path / MODEL).predict(test.ids, test.values) - scores).mean() < 0.005
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-def test_the_onednn_layer_has_autograds_gradients():
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((33, 7), (5, 7), (5,))]
-    ours, plain = (
-        torch.autograd.grad(layer(*inputs).relu_().square().sum(), inputs)
-        for layer in (OneDnnLinear.apply, torch.nn.functional.linear)
-    )
-    torch.testing.assert_close(ours, plain, atol=1e-3, rtol=1e-4)
+@pytest.mark.parametrize("onednn", sorted({False, torch.backends.mkldnn.is_available()}))
+@pytest.mark.parametrize(("batch_norm", "dead"), [(True, 0), (False, 0), (False, 40), (False, 64)])
+def test_the_fast_layers_have_autograds_results(onednn, batch_norm, dead, monkeypatch):
+    torch.manual_seed(0)
+    mlp = Network(LAYOUT, Architecture("dnn", 4, (64, 64, 64), batch_norm=batch_norm)).mlp
+    for layer in [module for module in mlp if isinstance(module, Linear)][1:]:
+        layer.bias.data[torch.randperm(64)[:dead]] = -99
+    inputs = torch.randn(33, 20, requires_grad=True)
+
+    def results(network):
+        outputs = network(inputs)
+        return outputs, *torch.autograd.grad((outputs - 1).square().sum(), [inputs, *mlp.parameters()])
+
+    monkeypatch.setattr("ctrflow.models.layers.PREFERS_ONEDNN", False)
+    plain = results(torch.nn.Sequential(*mlp))
+    monkeypatch.setattr("ctrflow.models.layers.PREFERS_ONEDNN", onednn)
+    torch.testing.assert_close(results(mlp), plain, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dead", [40, 64])
+def test_int8_leaves_out_units_that_never_fire(dead, tmp_path):
+    architecture, test = Architecture("deepfm", 4, (64, 64)), examples(1000, 2)
+    model = fit(Job(LAYOUT, examples(3000), examples(500, 1)), architecture, Recipe(batch_size=128))[0]
+    model.network.mlp[3].bias.data[:dead] = -99
+    write_float_model(model, tmp_path)
+    write_graph(model, tmp_path, observe(model.network.mlp, model.deep_input(test)))
+    scores = Model(tmp_path / MODEL).predict(test.ids, test.values)
+    assert np.abs(scores - sigmoid(model.logits(test))).mean() < 0.005
+    constants = onnx.load(tmp_path / MODEL, load_external_data=False).graph.initializer
+    units = [
+        constant.dims[1]
+        for constant in constants
+        if len(constant.dims) == 2 and constant.data_type == onnx.TensorProto.INT8
+    ]
+    assert dead == 64 or units[1] <= 64 - dead

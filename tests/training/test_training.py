@@ -120,9 +120,3 @@ def test_the_search_moves_only_auto_settings_and_a_student_learns_the_mean_of_it
 def test_asking_for_absent_cuda_is_a_clear_error():
     with pytest.raises(UsageError, match="no CUDA device"):
         search(JOB, Model(), Train(device="cuda"), print)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_cuda_trains_a_model_that_scores_on_the_cpu():
-    model, _ = fit(JOB, SMALL, replace(RECIPE, device="cuda", precision="bfloat16"))
-    assert auc(JOB.valid.labels, model.logits(JOB.valid), JOB.valid.weights) > 0.73

@@ -8,6 +8,7 @@ import typer
 from ctrflow import __version__
 from ctrflow.cli import experiments, models, pipeline, scoring
 from ctrflow.errors import CtrflowError
+from ctrflow.machine import keep_freed_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -52,6 +53,7 @@ def _fail(message: str, code: int) -> None:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    keep_freed_memory()
     try:
         app(prog_name="ctrflow")
     except CtrflowError as error:

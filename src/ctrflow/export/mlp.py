@@ -21,11 +21,16 @@ class Layer:
 
 @dataclass(frozen=True)
 class Calibration:
-    """What int8 needs to know of the inputs of each hidden layer, on sample rows."""
+    """What int8 needs to know of the inputs of each layer, on sample rows."""
 
     lows: list[Array]
     highs: list[Array]
     means: list[Array]
+
+    def live(self, layer: int) -> Array:
+        """Which inputs of a layer were ever other than 0."""
+        varied: Array = (self.lows[layer] != 0) | (self.highs[layer] != 0)
+        return varied if varied.any() else ~varied
 
 
 def folded_layers(mlp: nn.Sequential) -> list[Layer]:
@@ -72,9 +77,19 @@ def _byte_range(low: Array, high: Array) -> tuple[np.float32, np.uint8]:
     return np.float32(scale), np.uint8(round(-bottom / scale))
 
 
+def _without_dead_units(layers: list[Layer], seen: Calibration) -> tuple[list[Layer], list[Array]]:
+    """A hidden unit whose range on the sample is 0 to 0 is left out. Also returns the means of what is left."""
+    kept = [np.ones(len(layers[0].weight), bool), *map(seen.live, range(1, len(layers))), np.ones(1, bool)]
+    smaller = [
+        Layer(layer.weight[inputs][:, units], layer.bias[units])
+        for layer, inputs, units in zip(layers, kept, kept[1:], strict=False)
+    ]
+    return smaller, [means[inputs] for means, inputs in zip(seen.means, kept, strict=False)]
+
+
 def add_int8_mlp(graph: Graph, inputs: str, layers: list[Layer], activation: str, seen: Calibration) -> str:
     """The scales are fixed here, so a row's score does not depend on its neighbours."""
-    in_bytes = False
+    (layers, means), in_bytes = _without_dead_units(layers, seen), False
     for index, layer in enumerate(layers[:-1]):
         scale, zero = _byte_range(seen.lows[index], seen.highs[index])
         if not in_bytes:
@@ -83,7 +98,7 @@ def add_int8_mlp(graph: Graph, inputs: str, layers: list[Layer], activation: str
         steps = np.maximum(np.abs(layer.weight).max(0) / _WEIGHT_STEPS, np.abs(layer.bias) / scale / 2**29 + 1e-20)
         weight = np.round(layer.weight / steps)
         # Rounding the weights shifts each unit's mean; the bias takes that back.
-        bias = layer.bias + seen.means[index] @ (layer.weight - weight * steps)
+        bias = layer.bias + means[index] @ (layer.weight - weight * steps)
         operands = [
             inputs,
             scale,

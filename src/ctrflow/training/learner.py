@@ -17,7 +17,7 @@ from ctrflow.training.adam import Adam
 from ctrflow.training.batches import Batch
 from ctrflow.training.recipe import VECTOR_SCALE, WEIGHT_RATE, Recipe
 from ctrflow.training.table import STATE_COLUMNS, TableOperations, operations
-from ctrflow.training.team import Team
+from ctrflow.training.team import DistributedTeam, Team
 
 PREDICTION_CELLS = 160_000
 
@@ -74,7 +74,9 @@ class Learner:
         self._rates = self._full_rates.clone()
         self.optimizer = Adam(self.network.named_parameters(), self._rates[2])
         self.loss_sum = torch.zeros((), device=device)
-        self.step: Callable[[Batch], None] = self._step if self.on_cpu or team.workers > 1 else _Captured(self._step)
+        # A team reads its row counts back in every step, which a graph can't hold.
+        capture = not self.on_cpu and not isinstance(team, DistributedTeam)
+        self.step: Callable[[Batch], None] = _Captured(self._step) if capture else self._step
 
     def set_pace(self, pace: float) -> None:
         torch.mul(self._full_rates, pace, out=self._rates)
