@@ -47,7 +47,7 @@ def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
     wait_for(lambda: list(project.checkpoints.glob("*/*.pt")))
     next(p for p in psutil.Process().children(recursive=True) if "RayTrainWorker" in " ".join(p.cmdline())).kill()
     output = training.communicate(timeout=600)[0]
-    assert training.returncode == 0 and "Resuming from the checkpoint" in output, output
+    assert training.returncode == 0 and "Resuming from the checkpoint" in output and "Cleaner" not in output, output
 
     change(project, {"engine": "local"})
     run_stages(project, first="evaluate")

@@ -12,6 +12,7 @@ import pytest
 import ctrflow
 from ctrflow.errors import DataError, UsageError
 from ctrflow.scoring.batch import Options, score_files
+from ctrflow.scoring.scorer import Scorer
 from tests.helpers import clicks, report, shell, write
 
 
@@ -52,6 +53,19 @@ def test_every_format_and_table_gets_identical_scores(scorer, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         alone = np.concatenate(list(pool.map(lambda row: scorer.score([row]), rows.to_dicts())))
     np.testing.assert_allclose(alone, expected, atol=1e-6)
+
+
+def test_real_numbers_keep_their_value_for_a_model_of_decimal_commas(scorer, tmp_path):
+    rows, commas = (
+        clicks(4, seed=5).with_columns(price=pl.Series([1.234, 0.5, 12.125, 3])),
+        Scorer(scorer.bundle, decimal_comma=True),
+    )
+    mixed = rows.to_pandas().astype({"price": object})
+    mixed.loc[1, "price"] = "0,5"
+    for table in (rows, rows.to_dicts(), rows.to_dicts() * 30, mixed):
+        np.testing.assert_allclose(commas.score(table)[:4], scorer.score(rows), atol=1e-6)
+    from_json = scored(commas, tmp_path, write(rows, tmp_path / "a.jsonl"))["probability"]
+    np.testing.assert_allclose(from_json, scorer.score(rows), atol=1e-6)
 
 
 def test_kept_ids_are_unchanged_and_formulas_stay_text(scorer, tmp_path):

@@ -1,5 +1,6 @@
 """Raw cells to typed columns. A cell that does not fit gives a problem for its row, never a guess."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ DTYPES: dict[str, pl.DataType] = {
     "text": pl.String(), "extra": pl.String(), "list": pl.List(pl.String), "number": pl.Float64(),
     "weight": pl.Float64(), "time": pl.Int64(), "label": pl.Int8(),
 }  # fmt: skip
+# Up to this many rows the cost is in the number of calls, so like columns are converted as one.
+FEW_ROWS = 3000
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"]
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _LABELS = dict.fromkeys(("1", "+1", "true", "yes", "t", "y"), 1) | dict.fromkeys(
@@ -48,9 +51,26 @@ class Converter:
     """Converts the columns of one block, and gathers the first problem of each row."""
 
     decimal_comma: bool = False
-    semicolons: bool = False
+    maybe_commas: bool = False
+    """A column of numbers has decimal commas if it holds any comma."""
     problems: dict[int, str] = field(default_factory=dict)
     _name: str = ""
+
+    def convert_all(self, columns: Sequence[tuple[pa.Array, Column]]) -> dict[str, pl.Series]:
+        alike: dict[tuple[str, pa.DataType], list[tuple[pa.Array, Column]]] = {}
+        for cells, column in columns:
+            stacks = column.type == "text" or (column.type == "number" and not self.maybe_commas)
+            if stacks and len(cells) <= FEW_ROWS and not column.required and not pa.types.is_dictionary(cells.type):
+                alike.setdefault((column.type, cells.type), []).append((cells, column))
+        typed = {name: values for group in alike.values() for name, values in self._as_one(group).items()}
+        return {c.name: typed[c.name] if c.name in typed else self.convert(cells, c) for cells, c in columns}
+
+    def _as_one(self, group: list[tuple[pa.Array, Column]]) -> dict[str, pl.Series]:
+        """Nothing if a cell has a problem, since only a column by itself can name it."""
+        trial, (first, column) = Converter(self.decimal_comma, self.maybe_commas), group[0]
+        stacked, rows = trial.convert(pa.concat_arrays([cells for cells, _ in group]), column), len(first)
+        parts = {c.name: stacked.slice(i * rows, rows).alias(c.name) for i, (_, c) in enumerate(group)}
+        return {} if trial.problems else parts
 
     def convert(self, cells: pa.Array, column: Column) -> pl.Series:
         self._name = column.name
@@ -79,7 +99,7 @@ class Converter:
     def _extra(self, cells: pa.Array) -> pl.Series:
         if pa.types.is_nested(cells.type):
             return pl.Series(pa.nulls(len(cells), pa.string()))
-        return Converter(self.decimal_comma, self.semicolons).text(cells)
+        return Converter(self.decimal_comma, self.maybe_commas).text(cells)
 
     def _text(self, cells: pa.Array, column: Column) -> pl.Series:
         return self.text(cells)
@@ -111,7 +131,7 @@ class Converter:
         return self._respell(text.replace("", None), content, cells)
 
     def _respell(self, text: pl.Series, content: bytes, cells: pa.Array) -> pl.Series:
-        if (self.decimal_comma or self.semicolons) and b"," in content:
+        if (self.decimal_comma or self.maybe_commas) and b"," in content:
             text, content = text.str.replace(r"^(-?\d+),(\d+(?:[eE]\+\d+)?)$", "$1.$2"), content + b".0"
         if b"+" in content or (b"." in content and b".0" in content):
             self._flag(text.str.contains(r"^-?(?:\d(?:\.\d+)?[eE]\+\d+|\d{17,}\.0+|9\d{15}\.0+)$"), cells, _INEXACT)
@@ -134,7 +154,7 @@ class Converter:
                 return pl.Series(cells.cast(pa.float64()))
         text = pl.Series(cells).str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
         missing, cure = text.is_in(_NO_NUMBER), "Mend it, or make the column categorical"
-        if self.decimal_comma or (self.semicolons and text.str.contains(",", literal=True).any()):
+        if self.decimal_comma or (self.maybe_commas and text.str.contains(",", literal=True).any()):
             plain = text.str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True)
             text = pl.select(
                 pl.when(text.str.contains(_COMMA_NUMBER) | text.str.contains("inf")).then(plain)

@@ -79,7 +79,9 @@ class Delimited:
         if not rows:
             raise DataError(f"{self.source}: the file is empty. Remove it, or export it again.")
         width = Counter(len(cells) for cells, _ in reversed(rows)).most_common(1)[0][0]
-        cells, end = max(rows, key=lambda row: (self._matches(row[0]), len(row[0]) == width))
+        cells, end = rows[0]
+        if not self._matches(cells) == len(cells) == width:
+            cells, end = max(rows, key=lambda row: (self._matches(row[0]), len(row[0]) == width))
         columns = self.format.columns
         if columns and self._matches(cells) * 2 <= len(cells):
             return self._listed_names(columns, rows, width), 0

@@ -76,8 +76,8 @@ class JsonLines(_LineFormat):
         self.names = list({key: None for record in records for key in record})
         # A rare key may first show further down. Only a file that is seen whole can be said to lack one.
         if len(head) > HEAD_CHARACTERS:
-            known = match_names(list(request.needed), self.names, name)
-            self.names += [key for key in request.needed if key not in known and key != request.label]
+            known = match_names(list(request.sparse), self.names, name)
+            self.names += [key for key in request.sparse if key not in known]
 
     def _parse(self, block: bytes, line: int, count: int, wanted: list[str]) -> RawBlock:
         if block.count(b"}\n{") + 1 == count and block.startswith(b"{"):
@@ -86,11 +86,11 @@ class JsonLines(_LineFormat):
                 frame = pl.read_ndjson(block, schema=schema)
                 # Polars reads a lone value in a list column as a list of one, which would hide its separators.
                 if len(frame) == count and all(_all_lists(block, name) for name in self.lists.intersection(wanted)):
-                    return RawBlock(frame.to_arrow(), range(line, line + count))
+                    return RawBlock(frame.to_arrow(), range(line, line + count), is_json=True)
         numbered = [(line + i, _json_object(text)) for i, text in enumerate(block.split(b"\n")) if text.strip()]
         problems = {i: "it is not one whole JSON object" for i, (_, record) in enumerate(numbered) if record is None}
         cells = records_table([record or {} for _, record in numbered], wanted)
-        return RawBlock(cells, [number for number, _ in numbered], problems)
+        return RawBlock(cells, [number for number, _ in numbered], problems, is_json=True)
 
 
 def _all_lists(block: bytes, key: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import polars as pl
@@ -13,18 +14,21 @@ Rows = Any
 """A Polars, pandas or Arrow table, or a list of dicts."""
 
 
-def cell_text(value: Any) -> str | None:
+def cell_text(value: Any, decimal_comma: bool = False) -> str | None:
     """A Python value as a CSV file would hold it."""
     if value is None or type(value) is str:
         return value
     if isinstance(value, list | tuple) or getattr(value, "ndim", None):
         return json.dumps([cell_text(item) for item in value], ensure_ascii=False)
     # NaN, and pandas' NA and NaT.
-    return None if (text := str(value)) in ("nan", "<NA>", "NaT") else text
+    if (text := str(value)) in ("nan", "<NA>", "NaT"):
+        return None
+    return text.replace(".", ",") if decimal_comma and isinstance(value, Number) else text
 
 
-def records_table(records: Sequence[Mapping[str, Any]], names: list[str]) -> pa.Table:
-    return pa.table({name: pa.array([cell_text(r.get(name)) for r in records], pa.string()) for name in names})
+def records_table(records: Sequence[Mapping[str, Any]], names: list[str], decimal_comma: bool = False) -> pa.Table:
+    cells = {name: [cell_text(record.get(name), decimal_comma) for record in records] for name in names}
+    return pa.table(cells, pa.schema(dict.fromkeys(names, pa.string())))
 
 
 def column_names(rows: Rows) -> tuple[str, ...]:
@@ -37,19 +41,19 @@ def column_names(rows: Rows) -> tuple[str, ...]:
     raise UsageError(f"Give a Polars, pandas or Arrow table, or a list of dicts, not {type(rows).__name__}.")
 
 
-def as_arrow(rows: Rows, names: list[str]) -> pa.Table:
+def as_arrow(rows: Rows, names: list[str], decimal_comma: bool = False) -> pa.Table:
     if isinstance(rows, Sequence):
-        return records_table(rows, names)
+        return records_table(rows, names, decimal_comma)
     if isinstance(rows, pl.DataFrame):
         return rows[names].to_arrow(compat_level=pl.CompatLevel.newest())
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return pa.table(rows).select(names)
     rows = rows.rename(columns=str)
-    return pa.table({name: _from_pandas(rows[name]) for name in names})
+    return pa.table({name: _from_pandas(rows[name], decimal_comma) for name in names})
 
 
-def _from_pandas(column: Any) -> pa.Array:
+def _from_pandas(column: Any, decimal_comma: bool) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # An object column that mixes types.
-        return pa.array([cell_text(value) for value in column], pa.string())
+        return pa.array([cell_text(value, decimal_comma) for value in column], pa.string())

@@ -103,7 +103,7 @@ def parse_file(
         if not max_bad_share:
             block.refuse_bad_rows("To set a few such rows aside, raise data.max_bad_rows.")
         rows = block.rows.filter(~pl.int_range(pl.len()).is_in(list(block.bad))) if block.bad else block.rows
-        rows = rows.with_columns(rows[column].fill_nan(None) for column in reader.schema.names("number"))
+        rows = rows.with_columns(pl.col(pl.Float64).fill_nan(None))
         rows.write_parquet(_part_path(draft, numbered[0]), compression="lz4", statistics=False)
         labels = rows[reader.schema.label].head(_SALT_ROWS).to_numpy().tobytes()
         return len(rows), labels, [block.bad[row] for row in sorted(block.bad)], profile(rows)

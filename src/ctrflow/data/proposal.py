@@ -59,7 +59,7 @@ def sample_files(files: list[Path], request: Request) -> Sample:
                 sample.settings = {"separator": table.separator} | (
                     {"columns": table.names} if not table.header_lines else {}
                 )
-                sample.converter.semicolons = table.separator == ";"
+                sample.converter.maybe_commas = table.separator == ";"
             sample.sparse |= isinstance(table, Sparse)
             if first is None:
                 continue

@@ -63,7 +63,8 @@ class Reader:
         """Read in order. Each block is parsed when it is called, on whichever thread calls it."""
         label = self.schema.label
         expected = list(dict.fromkeys([*self.schema.names(), *keep, label]))
-        with open_table(path, name, Request(self.schema.format, expected, label, self.needed)) as table:
+        features = [column for column in self.needed if column != label]
+        with open_table(path, name, Request(self.schema.format, expected, label, features)) as table:
             constants = {key: value for key, value in partition_values(path).items() if key not in table.names}
             found = self.match([*table.names, *constants], name, keep)
             wanted = [own for own in dict.fromkeys(found.values()) if own not in constants]
@@ -111,9 +112,10 @@ class Reader:
         return block.rows
 
     def convert(self, raw: RawBlock, found: dict[str, str], place: str, keep: Sequence[str] = ()) -> Block:
-        converter = Converter(self.schema.format.decimal_comma, raw.semicolons, raw.problems)
+        comma = self.schema.format.decimal_comma
+        converter = Converter(comma and not raw.is_json, raw.semicolons or (comma and raw.is_json), raw.problems)
         cells = {own: _whole(raw.cells[own]) for own in found.values()}
-        typed = {c.name: converter.convert(cells[found[c.name]], c) for c in self.schema.columns if c.name in found}
+        typed = converter.convert_all([(cells[found[c.name]], c) for c in self.schema.columns if c.name in found])
         for join in self.joins:
             names = [name for name in join.rows.columns if name not in typed]
             typed |= join.columns(typed[join.key], names)

@@ -62,6 +62,9 @@ def _own_server(project: Project, port: int) -> Iterator["subprocess.Popen[str]"
         "PREFECT_SERVER_CSRF_PROTECTION_ENABLED": "true",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": os.environ.get(
+            "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED", "true"
+        ),
     }
     with log.open("w") as output, tethered(command, env=environment, stdout=output, stderr=output) as server:
         deadline = time.monotonic() + START_SECONDS

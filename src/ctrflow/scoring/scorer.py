@@ -74,7 +74,8 @@ class Scorer:
         found = self._match(column_names(rows))
         if isinstance(rows, Sequence) and len(rows) < 100 and (encoded := self._encode_records(rows, found)):
             return self.model.predict(*encoded)
-        table, size = as_arrow(rows, list(found.values())), max(256, BLOCK_CELLS // self.encoder.layout.slots)
+        table = as_arrow(rows, list(found.values()), self.reader.schema.format.decimal_comma)
+        size = max(256, BLOCK_CELLS // self.encoder.layout.slots)
 
         def score_block(start: int) -> Array:
             cells = table.slice(start, size)
@@ -97,7 +98,8 @@ class Scorer:
             return None
 
         def cells(*columns: str) -> pa.Array:
-            return pa.array([cell_text(record.get(found[name])) for name in columns for record in records], pa.string())
+            values = (record.get(found[name]) for name in columns for record in records)
+            return pa.array([cell_text(value, converter.decimal_comma) for value in values], pa.string())
 
         def column(name: str) -> pl.Series:
             return converter.convert(cells(name), next(c for c in self.reader.schema.columns if c.name == name))

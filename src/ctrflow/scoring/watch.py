@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -35,6 +36,7 @@ class Watch:
         self.features, self.profile = scorer.encoder.features, scorer.manifest["profile"]
         self.histogram = Histogram(scorer.encoder.layout)
         self.total = Seen(self.histogram.empty(), {})
+        self._keywords = cache(lambda table: {_loosely(value): value for value in self.encoder.vocabulary(table)})
 
     def look(self, rows: pl.DataFrame, ids: Array, values: Array) -> Seen:
         """Changes nothing, so any thread may call it. A large block is judged by every nth row."""
@@ -55,9 +57,8 @@ class Watch:
             if feature.kind != "categorical" or feature.hashed or feature.size > KEYWORDS:
                 continue
             unknown = ids[:, layout.slot_field.searchsorted(index)] == layout.fields[index].start + UNKNOWN
-            known = {_loosely(value): value for value in self.encoder.vocabulary(feature.table)}
             for value in rows[feature.columns[0]].filter(unknown).head(20):
-                if twin := known.get(_loosely(value)):
+                if twin := self._keywords(feature.table).get(_loosely(value)):
                     yield (
                         feature.name,
                         f"Column '{feature.name}': {value!r} is scored as unknown, though {twin!r} is known.",

@@ -11,7 +11,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from ctrflow.config.project import Project
+from ctrflow.errors import CtrflowError
 from ctrflow.files import fingerprint, read_json_or, write_json
+
+# DVC's words for data that Git, the user's own .dvc file or a stage of theirs already versions.
+_VERSIONED_ELSEWHERE = ("already tracked by SCM", "overlap")
 
 
 def _targets(project: Project) -> list[Path]:
@@ -36,11 +40,14 @@ def track_raw_data(project: Project, contents: object) -> None:
         pointers = (path.with_name(f"{path.name}.dvc") for path in targets)
         return fingerprint(contents, [pointer.read_text() for pointer in pointers if pointer.exists()])
 
-    if read_json_or(note, None) != state():
-        names = [str(path.relative_to(project.root)) for path in targets]
-        command = [sys.executable, "-m", "dvc", "add", "--no-relink", "--", *names]
+    if read_json_or(note, None) == state():
+        return
+    for name in (str(path.relative_to(project.root)) for path in targets):
+        command = [sys.executable, "-m", "dvc", "add", "--no-relink", "--", name]
         done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
-        if done.returncode:
-            print(f"DVC could not take a version of {', '.join(names)}: {done.stderr.strip()}")
-        else:
-            write_json(note, state())
+        if done.returncode and not any(sign in done.stderr for sign in _VERSIONED_ELSEWHERE):
+            raise CtrflowError(
+                f"DVC could not take a version of {name}. Mend that, or keep the data outside data/, "
+                f"where it is read but not versioned.\n{done.stderr.strip()}"
+            )
+    write_json(note, state())

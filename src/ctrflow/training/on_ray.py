@@ -1,8 +1,10 @@
 """Run the training loop on each worker of Ray Train."""
 
+import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from torch import distributed
 
@@ -15,13 +17,27 @@ from ctrflow.training.team import DistributedTeam, Team
 RESTARTS = 3
 
 
+def _trainer_class() -> Any:
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    # Checkpoints are ours, so nothing would heed a notice of preemption. The print patch doubles each line.
+    for feature in ("PREEMPTION_WATCHER", "PRINT_PATCH"):
+        os.environ.setdefault(f"RAY_TRAIN_ENABLE_{feature}", "0")
+
+    class Trainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            # The cleaner stalls where there is no API server, and this job's end frees its workers anyway.
+            return [c for c in super()._create_default_callbacks() if "PlacementGroupCleaner" not in type(c).__name__]
+
+    return Trainer
+
+
 def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path) -> None:
     """After a worker is lost Ray restarts them all, and `work` resumes from its own last checkpoint."""
     workers, refusal = settings.ray.workers, storage / "refusal.json"
     resources = connect(settings.ray.address, workers).cluster_resources()
     from ray.train import FailureConfig, RunConfig, ScalingConfig, get_context
     from ray.train.collective import broadcast_from_rank_zero
-    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     on_gpus = settings.train.device == "cuda" or (
         settings.train.device == "auto" and resources.get("GPU", 0) >= workers
@@ -57,6 +73,6 @@ def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path)
         placement_strategy="SPREAD",
     )
     running = RunConfig(name="train", storage_path=str(storage), failure_config=FailureConfig(max_failures=RESTARTS))
-    DataParallelTrainer(worker, scaling_config=scaling, run_config=running).fit()
+    _trainer_class()(worker, scaling_config=scaling, run_config=running).fit()
     if refused := read_json_or(refusal, None):
         raise error_for(*refused)
