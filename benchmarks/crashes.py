@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -73,8 +74,10 @@ def main():
             f"On a full disk: exit code {failed.code}, {failed.output.splitlines()[-1]}; the next run completed",
             flush=True,
         )
-    with exclusive_run(Project(folder)):
-        run("dvc", "repro", cwd=folder)
+    update_file(folder / "params.yaml", {("simulator", "seed"): 2000})
+    with ThreadPoolExecutor() as pool:
+        outputs = [result.output for result in pool.map(lambda _: run("ctrflow", "run", cwd=folder), range(2))]
+    print("Two runs at once both completed; trainings:", "".join(outputs).count("Running stage 'train'"))
     check_champion()
     print(
         f"{args.kills} kills, {finished + 1} runs completed, {len(scores)} champions; last stage begun: {dict(kills)}"

@@ -1,15 +1,19 @@
 """One project's life under the real DVC, step by step."""
 
 import re
+import shutil
+import subprocess
 
 import polars as pl
 import pytest
 
 from ctrflow.config.project import Project
+from ctrflow.errors import CtrflowError
 from ctrflow.files import write_json
 from ctrflow.registry.pruning import prune_dvc_cache
 from ctrflow.registry.store import Registry
-from tests.helpers import QUICK_OPTIONS, change, clicks, report, shell, write
+from ctrflow.stages.versioning import track_raw_data
+from tests.helpers import QUICK_OPTIONS, change, clicks, environment, report, shell, write
 
 NAMES = {"site": "site.id ${x}", "device": 'it\'s {a} "b" $HOME'}
 LOG = "data/raw/my $log {1}'s.csv"
@@ -35,12 +39,16 @@ def project(tmp_path_factory):
         root.parent, "ctrflow", "init", root, "--data", write(clicks().rename(NAMES), root / LOG).parent, *QUICK_OPTIONS
     )
     shell(root, "dvc", "remote", "add", "--default", "store", root.parent / "remote")
-    shell(root, "dvc", "repro")
+    runs = [subprocess.Popen(["dvc", "repro"], cwd=root, env=environment()) for _ in range(2)]
+    # DVC may turn either of two runs away.
+    if all([run.wait() for run in runs]):  # noqa: C419
+        shell(root, "dvc", "repro")
     commit(root)
     return Project(root)
 
 
-def test_a_second_run_does_nothing(project):
+def test_two_runs_at_once_left_one_champion_and_a_third_does_nothing(project):
+    assert [record["version"] for record in Registry(project.registry).records] == [1]
     assert stages_run(shell(project.root, "dvc", "repro")) == set()
     assert not shell(project.root, "git", "status", "--porcelain")
 
@@ -75,6 +83,18 @@ def test_an_experiment_leaves_the_registry_and_new_files_alone(project):
     assert len(Registry(project.registry).records) == 1 and dropped.exists()
     assert "auc" in shell(project.root, "dvc", "metrics", "diff")
     assert "index.html" in shell(project.root, "dvc", "plots", "show")
+
+
+def test_data_that_git_versions_is_left_to_it_but_a_failure_to_version_stops_the_run(project, tmp_path):
+    copy = Project(shutil.copytree(project.root, tmp_path / "copy"))
+    write(clicks(10), copy.data / "in-git.csv")
+    commit(copy.root)
+    change(copy, {"data.path": "data/in-git.csv"})
+    track_raw_data(Project(copy.root), 1)
+    change(copy, {"data.path": str(write(clicks(10), copy.data / "new.csv").relative_to(copy.root))})
+    (copy.data / "new.csv.dvc").write_text("{")
+    with pytest.raises(CtrflowError, match=r"could not take a version of data/new\.csv"):
+        track_raw_data(Project(copy.root), 2)
 
 
 def test_an_older_commit_restores_its_own_data_even_after_pruning(project):

@@ -1,6 +1,7 @@
 """Champion and challenger, day after day."""
 
 import json
+import resource
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from ctrflow.config.project import Project
 from ctrflow.errors import DataError, RejectedError, UsageError
 from ctrflow.features.encoder import Encoder
 from ctrflow.registry.store import Registry
+from ctrflow.stages.runner import STAGES
 from tests.helpers import change, clicks, make_project, report, run_stages, shell, write
 
 DAILY = {
@@ -107,6 +109,23 @@ def test_a_broken_day_harms_nothing_and_mending_it_is_enough(project, alter, err
     assert champion(project) == 1
     add_day(project, 4)
     assert champion(run_stages(project)) == 2
+
+
+def test_writes_that_fail_in_any_stage_harm_nothing(project):
+    """The system refuses to let a file grow, as it does on a full disk."""
+    rows, limits = clicks(50), resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = ctrflow.load(project.root).score(rows)
+    add_day(project, 4)
+    for stage in STAGES:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20 if stage in ("prepare", "gate") else 2000, limits[1]))
+        try:
+            with pytest.raises((OSError, pl.exceptions.ComputeError), match=r"File too large|requested and"):
+                run_stages(project, stage, stage)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        np.testing.assert_array_equal(ctrflow.load(project.root).score(rows), before)
+        run_stages(project, stage, stage)
+    assert champion(project) == 2 and not list(project.root.rglob("*.partial"))
 
 
 def test_ordinary_drift_is_reported(project):

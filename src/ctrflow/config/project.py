@@ -56,5 +56,9 @@ class Project:
 
         return load_settings(self.params)
 
+    def name_of(self, path: Path) -> str:
+        """Relative inside the project, so that a clone finds its own copy."""
+        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
     def report(self, name: str) -> Path:
         return self.reports / f"{name}.json"

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from ctrflow.config.project import Project
-from ctrflow.data.sources import MARKER_SUFFIXES
+from ctrflow.data.sources import MARKER_SUFFIXES, reading
 from ctrflow.files import file_hash, fingerprint, read_json_or, write_json
 
 
@@ -16,11 +16,13 @@ def _stamp(path: Path) -> list[int]:
 def content_hash(project: Project, path: Path) -> str:
     """SHA-256, remembered for as long as the file's size and times stay the same."""
     note = project.state / "hashes" / f"{fingerprint(path.resolve())}.json"
-    stamp, known = _stamp(path), read_json_or(note, {})
+    known = read_json_or(note, {})
+    with reading(project.name_of(path)):
+        stamp = _stamp(path)
+        sha256: str = known["sha256"] if known.get("stamp") == stamp else file_hash(path)
     if known.get("stamp") != stamp:
-        known = {"stamp": stamp, "sha256": file_hash(path)}
-        write_json(note, known)
-    return str(known["sha256"])
+        write_json(note, {"stamp": stamp, "sha256": sha256})
+    return sha256
 
 
 def is_ready(path: Path, quiet_seconds: float) -> bool:

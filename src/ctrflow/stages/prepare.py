@@ -9,7 +9,7 @@ from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash, is_ready
 from ctrflow.data.parsed import Input
 from ctrflow.data.simulator import write_log
-from ctrflow.data.sources import list_files, reading
+from ctrflow.data.sources import list_files
 from ctrflow.errors import CtrflowError, DataError
 from ctrflow.features.encoder import DESCRIPTION, VOCABULARY
 from ctrflow.files import atomic, fingerprint, read_json_or, write_json, write_text
@@ -31,24 +31,18 @@ def _simulate(project: Project) -> None:
         write_json(note, wanted)
 
 
-def _name(project: Project, path: Path) -> str:
-    """Relative inside the project, so that a clone finds its own copy."""
-    return str(path.relative_to(project.root) if path.is_relative_to(project.root) else path)
-
-
 def _freeze(project: Project) -> list[Input]:
     settings, note = project.settings, project.state / "last-inputs.json"
     data, known, inputs = settings.data, read_json_or(note, {}), []
     paths = [("train", data.path), ("valid", data.valid), ("test", data.test)] if data.test else [("log", data.path)]
     for role, pattern in [*paths, *(("side", table.path) for table in data.side_tables)]:
         for path in list_files(pattern or SIMULATED, project.root):
-            name = _name(project, path)
+            name = project.name_of(path)
             settling = os.environ.get(UNATTENDED) and data.path and not is_ready(path, settings.schedule.quiet_seconds)
             if settling and name not in known and role == "log":
                 print(f"{name} may still be being written; a later run will take it.")
                 continue
-            with reading(name):
-                inputs.append(Input(name, content_hash(project, path), role))
+            inputs.append(Input(name, content_hash(project, path), role))
             if settling and known.get(name) != inputs[-1].sha256:
                 raise CtrflowError(f"{name} is being rewritten. A later run will take it.")
     if not any(source.role != "side" for source in inputs):
