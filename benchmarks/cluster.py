@@ -6,6 +6,7 @@ import polars as pl
 
 from benchmarks.harness import REFERENCE, own_split, parser, project, reference_files, report, run, show
 from ctrflow.cluster import starting_locally
+from ctrflow.data.simulator import simulate
 
 
 @contextmanager
@@ -20,6 +21,17 @@ def two_nodes():
         yield cluster.address
     finally:
         cluster.shutdown()
+
+
+def uneven_files(work, settings):
+    rows, folder = simulate(101).drop("true_probability").with_columns(click=pl.int_range(101) % 2), work / "uneven"
+    folder.mkdir(exist_ok=True)
+    for number, part in enumerate([rows[:70], rows[70:100], rows[100:]]):
+        part.write_csv(folder / f"{number}.csv")
+    small = {"split.valid": 0.3, "split.test": 0.3, "validate.min_rows": 100, "train.max_epochs": 2}
+    root = project(work / "uneven-project", "--data", folder, settings=small | settings)
+    run("dvc", "repro", "evaluate", cwd=root)
+    return f"{report(root, 'metrics')['rows']} of {report(root, 'encode')['rows']['test']}"
 
 
 def main():
@@ -42,6 +54,7 @@ def main():
             run("ctrflow", "score", *files[1:], "-o", f"{engine}.parquet", "--engine", engine, cwd=folder)
         files = files[1], files[1], files[2]
         repro("ray-large-table", on_ray | {"features.C3.hash_buckets": 10_000_000}, "evaluate")
+        print("101 rows in 3 files, test rows measured of those split off:", uneven_files(work, on_ray))
     encoders = [
         [(root / "build/encoded" / name).read_bytes() for name in ("encoder.json", "vocabulary.arrow")]
         for root in (local, folder)

@@ -19,6 +19,7 @@ from ctrflow.config.project import Project
 from ctrflow.data.simulator import simulate
 from ctrflow.orchestration.pipeline import exclusive_run
 from ctrflow.registry.store import Registry
+from ctrflow.stages.runner import STAGES
 
 SETTINGS = {
     "simulator.rows": 8000,
@@ -64,16 +65,16 @@ def main():
             update_file(folder / "params.yaml", {("simulator", "seed"): finished + 1})
     for fill in range(args.fills):
         update_file(folder / "params.yaml", {("simulator", "seed"): 1000 + fill})
+        if stages_before := fill % len(STAGES):
+            run("dvc", "repro", STAGES[stages_before - 1], cwd=folder)
         with (filler := args.work / "filler").open("wb") as file:
-            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(folder).free - int(10 ** rng.uniform(4, 6.3)))
-        failed = run("dvc", "repro", cwd=folder, check=False)
+            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(folder).free - rng.choice([0, 8000, 60_000]))
+        failed = run("dvc", "repro", "--single-item", STAGES[stages_before], cwd=folder, check=False)
         check_champion()
         filler.unlink()
         run("ctrflow", "run", cwd=folder)
-        print(
-            f"On a full disk: exit code {failed.code}, {failed.output.splitlines()[-1]}; the next run completed",
-            flush=True,
-        )
+        errors = [line for line in failed.output.splitlines() if line.lower().startswith(("error", "traceback"))]
+        print(f"Full in {STAGES[stages_before]}: {errors[:1]}; the next run completed", flush=True)
     update_file(folder / "params.yaml", {("simulator", "seed"): 2000})
     with ThreadPoolExecutor() as pool:
         outputs = [result.output for result in pool.map(lambda _: run("ctrflow", "run", cwd=folder), range(2))]

@@ -45,7 +45,7 @@ def keep_freed_memory() -> None:
     """glibc hands large blocks back at once, so each batch would fault all its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 128 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 

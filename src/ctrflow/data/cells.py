@@ -175,14 +175,14 @@ class Converter:
         if column.threshold is not None:
             return (self.numbers(cells).fill_nan(None) >= column.threshold).cast(pl.Int8)
         text = self.text(cells)
-        meanings: dict[str, int | None] = {}
-        for value in text.drop_nulls().unique():
-            word = value.casefold().rstrip(".")
-            named = column.positive and [positive.casefold().rstrip(".") for positive in column.positive]
-            meanings[value] = int(word in named) if named else _LABELS.get(word)
-        labels = text.replace_strict(meanings, default=None, return_dtype=pl.Int8)
+        coded = text.to_arrow().dictionary_encode()
+        words = [value.casefold().rstrip(".") for value in coded.dictionary.to_pylist()]
+        named = [positive.casefold().rstrip(".") for positive in column.positive or ()]
+        meanings = [int(word in named) if named else _LABELS.get(word) for word in words]
+        labels = pl.Series(pa.array(meanings, pa.int8()).take(coded.indices))
         cure = "Name the clicks with data.positive or data.threshold"
-        self._flag(labels.is_null() & text.is_not_null(), cells, f"is not 0/1, -1/1, true/false or yes/no. {cure}")
+        if labels.has_nulls():
+            self._flag(labels.is_null() & text.is_not_null(), cells, f"is not 0/1, -1/1, true/false or yes/no. {cure}")
         return labels
 
     def _time(self, cells: pa.Array, column: Column) -> pl.Series:

@@ -15,7 +15,7 @@ from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash
 from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, Reader
 from ctrflow.errors import DataError
-from ctrflow.files import atomic, read_json, write_json
+from ctrflow.files import atomic, read_json
 from ctrflow.machine import ordered_map
 
 REJECTS = "rejects.jsonl"
@@ -127,4 +127,4 @@ def parse_file(
         if content_hash(Project(root), path) != file.source.sha256:
             raise DataError(f"{name}: the file changed while it was being read. Run again once it is complete.")
         summary = {"rows": sum(parts), "bad_rows": bad_rows, "parts": parts, "salt": zlib.crc32(labels)}
-        write_json(draft / "summary.json", summary | {"profile": profiles[0]})
+        (draft / "summary.json").write_text(json.dumps(summary | {"profile": profiles[0]}))

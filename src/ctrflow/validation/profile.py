@@ -17,8 +17,8 @@ def profile_rows(rows: pl.DataFrame) -> Profile:
         missing = (column.list.len().fill_null(0) == 0).sum() if column.dtype == pl.List else column.null_count()
         entry = profile[column.name] = {"type": str(column.dtype), "rows": len(column), "missing": missing}
         if column.dtype.is_numeric() and missing < len(column):
-            numbers = column.drop_nulls().to_numpy().clip(-1e150, 1e150, dtype=np.float64)
-            entry |= {"low": numbers.min(), "high": numbers.max()}
+            numbers = column.to_numpy().clip(-1e150, 1e150, dtype=np.float64)  # NaN where missing.
+            entry |= {"low": np.fmin.reduce(numbers), "high": np.fmax.reduce(numbers)}
             finite = numbers[np.abs(numbers) < 1e150]
             entry |= {"finite": len(finite), "sum": finite.sum(), "squares": np.square(finite).sum()}
     return profile
