@@ -3,7 +3,6 @@
 import os
 import shutil
 from dataclasses import asdict
-from pathlib import Path
 
 from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash, is_ready

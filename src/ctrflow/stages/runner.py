@@ -1,6 +1,8 @@
 """Run one stage as DVC asks for it: alone, and leaving its outcome in a file."""
 
 import os
+import re
+import traceback
 from contextlib import suppress
 from importlib import import_module
 
@@ -23,6 +25,16 @@ def _write_report(project: Project, stages_done: int, failure: dict[str, object]
     import_module("ctrflow.report.page").write_report(project, STAGES[:stages_done], failure)
 
 
+def _disk_full(project: Project, error: Exception) -> CtrflowError | None:
+    """Polars, torch and NumPy each wrap the system's error in one of their own."""
+    said = "".join(traceback.format_exception(error))
+    if not isinstance(error, CtrflowError) and re.search(
+        r"No space left|quota exceeded|requested and \d+ written", said
+    ):
+        return CtrflowError(f"The disk of {project.root} is full. Free some space, and run again.")
+    return None
+
+
 def run_stage(project: Project, name: str) -> None:
     if name not in STAGES:
         raise UsageError(f"There is no stage '{name}'.{suggest(name, STAGES)}")
@@ -31,13 +43,14 @@ def run_stage(project: Project, name: str) -> None:
         project.outcome.unlink(missing_ok=True)
         try:
             import_module(f"ctrflow.stages.{name}").run(project)
-        except Exception as error:
+        except Exception as caught:
+            error = _disk_full(project, caught) or caught
             exit_code = error.exit_code if isinstance(error, CtrflowError) else 1
             failure = {"stage": name, "exit_code": exit_code, "message": str(error) or repr(error)}
             with suppress(OSError):  # The disk may be what failed.
                 write_json(project.outcome, failure)
                 _write_report(project, STAGES.index(name) + 1, failure)
-            raise
+            raise error  # noqa: B904
         if name == STAGES[-1]:
             _write_report(project, len(STAGES), None)
             print(f"Report: {project.reports / 'index.html'}")
