@@ -13,7 +13,7 @@ from tempfile import TemporaryFile
 
 import psutil
 
-from ctrflow.machine import cpu_count
+from ctrflow.machine import cpu_count, keep_freed_memory
 
 HERE = Path(__file__).parent
 REFERENCE = {
@@ -22,6 +22,7 @@ REFERENCE = {
 }  # fmt: skip
 OPEN_GATE = {"gate.min_auc": 0, "gate.significant": False, "gate.max_normalized_entropy": 9}
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+keep_freed_memory()  # As the commands do, for the benchmarks that work in their own process.
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Each stage's time and memory as the rows grow, and training speed as the table grows."""
 
 import shutil
+from itertools import product
 
 import numpy as np
 
@@ -51,9 +52,11 @@ def main():
     for rows in args.rows:
         stages(args.work, rows)
     recipe = Recipe(precision="bfloat16" if HAS_BFLOAT16 else "float32")
-    for table_rows in args.tables:
-        record = fit(random_job(table_rows, 1_000_000), Architecture(hidden=(400, 400, 400)), recipe)[1]
-        print(f"A table of {table_rows:,} rows: {record.rows_seen / record.seconds:,.0f} rows/s", flush=True)
+    # With batch norm no unit dies, so the network's work is the same at both sizes.
+    for batch_norm, table_rows in product((False, True), args.tables):
+        network = Architecture(hidden=(400, 400, 400), batch_norm=batch_norm)
+        record = fit(random_job(table_rows, 2_000_000), network, recipe)[1]
+        print(f"{table_rows=:,}, {batch_norm=}: {record.rows_seen / record.seconds:,.0f} rows/s", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from ctrflow.layout import Array
 from ctrflow.machine import cpu_count, ordered_map
 
 # Rows in one call of the model: few enough that a layer's output stays in the cache.
-MODEL_ROWS = 256
+MODEL_ROWS = 512
 BLOCK_CELLS = 600_000
 
 
