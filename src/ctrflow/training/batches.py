@@ -31,6 +31,8 @@ class Batches:
         fields = [layout.fields[field] for field in layout.slot_field]
         self._id_slots = np.flatnonzero([field.kind in ("categorical", "multi") for field in fields])
         self._unknown = np.array([field.start + UNKNOWN for field in fields])
+        # torch hands out streams from a pool for each priority. This one is never the stream being captured.
+        self._stream = None if recipe.device == "cpu" else torch.cuda.Stream(priority=-1)
 
     def _window(self, epoch: int, runs: Array, first_step: int) -> Batch:
         start = first_step * self.size
@@ -45,7 +47,7 @@ class Batches:
         tensors = tuple(
             map(torch.from_numpy, (window.ids, window.values, window.labels.astype(np.float32), window.weights))
         )
-        return tensors if self.recipe.device == "cpu" else _copy_ahead(tensors, self.recipe.device)
+        return tensors if self._stream is None else _copy_ahead(tensors, self._stream)
 
     def _windows(self, first_step: int) -> Iterator[partial[Batch]]:
         first_epoch, step = divmod(first_step, self.steps)
@@ -68,10 +70,9 @@ class Batches:
             skip = 0
 
 
-def _copy_ahead(tensors: Batch, device: str) -> Batch:
-    """On a stream of its own, and only the loading thread waits for it."""
-    stream = torch.cuda.Stream(device)
+def _copy_ahead(tensors: Batch, stream: torch.cuda.Stream) -> Batch:
+    """Only the loading thread waits for the copy."""
     with torch.cuda.stream(stream):
-        copies = tuple(tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors)
+        copies = tuple(tensor.pin_memory().to(stream.device, non_blocking=True) for tensor in tensors)
     stream.synchronize()
     return copies
