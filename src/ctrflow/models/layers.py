@@ -45,7 +45,7 @@ class _Affine(torch.autograd.Function):
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if PREFERS_ONEDNN and _in_float32_on_cpu(input):
-            return _Affine.apply(input, self.weight, self.bias)  # type: ignore[no-any-return]
+            return _Affine.apply(input, self.weight, self.bias)  # type: ignore[no-any-return,no-untyped-call]
         return super().forward(input)
 
 
@@ -82,11 +82,11 @@ class ReluMlp(nn.Sequential):
 
     def forward(self, input: Tensor) -> Any:
         if not (self.training and _in_float32_on_cpu(input)):
-            return super().forward(input)
+            return super().forward(input)  # type: ignore[no-untyped-call]
         layers: list[Any] = list(self)
         weight = layers[0].weight
         for linear, dropout, following in zip(layers[::3], layers[2::3], layers[3::3], strict=False):
-            input, live = _LiveUnits.apply(input, weight, linear.bias)
+            input, live = _LiveUnits.apply(input, weight, linear.bias)  # type: ignore[no-untyped-call]
             input, weight = dropout(input), following.weight
             if len(live) < linear.out_features:
                 weight = weight.index_select(1, live)
