@@ -14,6 +14,7 @@ from ctrflow.locks import locked
 STAGES = ("prepare", "validate", "encode", "train", "evaluate", "gate", "export", "promote")
 # Set in a scheduled run, which must not take a file that is still being written.
 UNATTENDED = "CTRFLOW_UNATTENDED"
+_NO_ROOM = r"No space left|quota exceeded|requested and \d+ written|thrift: transport error"
 
 
 def in_experiment() -> bool:
@@ -28,9 +29,7 @@ def _write_report(project: Project, stages_done: int, failure: dict[str, object]
 def _disk_full(project: Project, error: Exception) -> CtrflowError | None:
     """Polars, torch and NumPy each wrap the system's error in one of their own."""
     said = "".join(traceback.format_exception(error))
-    if not isinstance(error, CtrflowError) and re.search(
-        r"No space left|quota exceeded|requested and \d+ written", said
-    ):
+    if not isinstance(error, CtrflowError) and re.search(_NO_ROOM, said):
         return CtrflowError(f"The disk of {project.root} is full. Free some space, and run again.")
     return None
 
