@@ -42,7 +42,7 @@ def track_raw_data(project: Project, contents: object) -> None:
 
     if read_json_or(note, None) == state():
         return
-    for name in (str(path.relative_to(project.root)) for path in targets):
+    for name in map(project.name_of, targets):
         command = [sys.executable, "-m", "dvc", "add", "--no-relink", "--", name]
         done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
         if done.returncode and not any(sign in done.stderr for sign in _VERSIONED_ELSEWHERE):
