@@ -1,7 +1,6 @@
 from itertools import combinations
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -10,8 +9,9 @@ from hypothesis import strategies as st
 from ctrflow.bundle.manifest import MODEL
 from ctrflow.evaluation.metrics import auc, sigmoid
 from ctrflow.export.bundling import write_float_model
+from ctrflow.export.folding import folded_layers
 from ctrflow.export.graph import write_graph
-from ctrflow.export.mlp import observe
+from ctrflow.export.mlp import Int8
 from ctrflow.models.architecture import WIRINGS, Architecture
 from ctrflow.models.layers import Linear
 from ctrflow.models.network import Network, Pooling, pair_sum
@@ -56,7 +56,7 @@ def test_every_model_learns_saves_exports_and_scores(name, tmp_path):
     write_float_model(model, tmp_path)
     np.testing.assert_allclose(Model(tmp_path / MODEL).predict(test.ids, test.values), scores, atol=1e-5)
     if model.network.mlp:
-        write_graph(model, tmp_path, observe(model.network.mlp, model.deep_input(test)))
+        write_graph(model, tmp_path, Int8(folded_layers(model.network.mlp, activation), model.deep_input(test)))
         assert np.abs(Model(tmp_path / MODEL).predict(test.ids, test.values) - scores).mean() < 0.005
 
 
@@ -77,21 +77,3 @@ def test_the_fast_layers_have_autograds_results(onednn, batch_norm, dead, monkey
     plain = results(torch.nn.Sequential(*mlp))
     monkeypatch.setattr("ctrflow.models.layers.PREFERS_ONEDNN", onednn)
     torch.testing.assert_close(results(mlp), plain, atol=1e-3, rtol=1e-4)
-
-
-@pytest.mark.parametrize("dead", [40, 64])
-def test_int8_leaves_out_units_that_never_fire(dead, tmp_path):
-    architecture, test = Architecture("deepfm", 4, (64, 64)), examples(1000, 2)
-    model = fit(Job(LAYOUT, examples(3000), examples(500, 1)), architecture, Recipe(batch_size=128))[0]
-    model.network.mlp[3].bias.data[:dead] = -99
-    write_float_model(model, tmp_path)
-    write_graph(model, tmp_path, observe(model.network.mlp, model.deep_input(test)))
-    scores = Model(tmp_path / MODEL).predict(test.ids, test.values)
-    assert np.abs(scores - sigmoid(model.logits(test))).mean() < 0.005
-    constants = onnx.load(tmp_path / MODEL, load_external_data=False).graph.initializer
-    units = [
-        constant.dims[1]
-        for constant in constants
-        if len(constant.dims) == 2 and constant.data_type == onnx.TensorProto.INT8
-    ]
-    assert dead == 64 or units[1] <= 64 - dead

@@ -11,7 +11,8 @@ import torch
 
 from ctrflow.bundle.manifest import MODEL, VECTORS
 from ctrflow.export.builder import Graph, tensor
-from ctrflow.export.mlp import Calibration, add_float_mlp, add_int8_mlp, folded_layers
+from ctrflow.export.folding import folded_layers
+from ctrflow.export.mlp import Int8, add_float_mlp, add_int8_mlp
 from ctrflow.training.trained import Trained
 
 WEIGHTS, SCALARS = "weights.bin", "scalars.bin"
@@ -107,7 +108,7 @@ class _ModelGraph(Graph):
         return self.join(parts)
 
 
-def write_graph(model: Trained, folder: Path, int8: Calibration | None = None, name: str = MODEL) -> set[str]:
+def write_graph(model: Trained, folder: Path, int8: Int8 | None = None, name: str = MODEL) -> set[str]:
     """Returns the names of the table files that the graph reads."""
     graph, layout, architecture = _ModelGraph(model, folder), model.layout, model.architecture
     flat = graph.field_vectors()
@@ -115,8 +116,8 @@ def write_graph(model: Trained, folder: Path, int8: Calibration | None = None, n
         total = graph.sum_over_fields(flat, len(layout.fields), architecture.vector_dim, architecture.pair_dim)
         graph.terms.append(graph.half_squares(total, +1))
     if flat and model.network.mlp is not None:
-        mlp = (graph, graph.deep_input(flat), folded_layers(model.network.mlp), architecture.activation)
-        graph.terms.append(add_int8_mlp(*mlp, int8) if int8 else add_float_mlp(*mlp))
+        deep, layers = graph.deep_input(flat), folded_layers(model.network.mlp, architecture.activation)
+        graph.terms.append(add_int8_mlp(graph, deep, int8) if int8 else add_float_mlp(graph, deep, layers))
     scaled = graph.op("Mul", graph.op("Sum", *graph.terms), model.scale)
     logit = graph.op("Add", scaled, model.scale * model.network.bias.item() + model.shift, name="logit")
     # onnxruntime's Sigmoid is an approximation that loses the digits of small probabilities.
