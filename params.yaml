@@ -16,7 +16,7 @@ data:
   separator: null                    # The separator to try first. null finds it.
   encoding: null                     # Text encoding, such as cp1251. null finds UTF-8, UTF-16 or cp1252.
   quoted: true                       # false makes " an ordinary character.
-  decimal_comma: false               # Numbers are written 1.234,5. Files with semicolons rarely need this.
+  decimal_comma: null                # true: 1.234,5. false: 1234.5. null finds it in files with semicolons.
 
 # The simulated log, used while data.path is null.
 simulator:

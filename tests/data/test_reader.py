@@ -89,6 +89,15 @@ def test_types_come_from_the_schema_not_the_first_rows(saved):
     assert (len(rows), rows.row(-1)) == (1001, ("abc", 0.5))
 
 
+@pytest.mark.parametrize(
+    ("neighbour", "decimal_comma", "meant"),
+    [("7", True, 1234), ("7", False, 1.234), ("0,5", None, 1234), ("1.000.000", None, 1234), ("0.125", None, 1.234)],
+)
+def test_the_setting_or_the_column_says_what_a_point_means(saved, neighbour, decimal_comma, meant):
+    path = saved(f"id;price\na;1.234\nb;{neighbour}\n")
+    assert read(path, {"price": "number"}, decimal_comma=decimal_comma)["price"][0] == meant
+
+
 def test_an_inch_mark_is_a_character(saved):
     assert read(saved('id\tprice\n27"\t1\n5\t2\n32"\t3\n6"\t4\n'), {"id": "text"})["id"].to_list() == [
         '27"',
@@ -107,6 +116,8 @@ def test_an_inch_mark_is_a_character(saved):
         ('price,y,id\n1,1,a\n1,1,"b\n2,0,c\n', "line 3: a quote opens"),
         ('id,price,y\na,"1,234",1\n', "data.decimal_comma"),
         ("id;price;y\na;1,5;1\nb;2.5;1\n", "line 3: column 'price'"),
+        ("id;price;y\na;7;1\nb;1.234;1\n", "line 3: column 'price': '1.234' may have a decimal point or"),
+        ("id;price;y\na;1,5;1\nb;0.125;1\n", "line 3: column 'price'"),
         ("id,price,y\na,1,2\n", "'2' is not 0/1"),
         ("id,price,y\n1.23457E+17,1,1\n", "too large to be an exact id"),
         (as_parquet({"id": [2.0**53], "price": [1], "y": [1]}), "too large to be an exact id"),

@@ -34,7 +34,7 @@ class FileFormat(Section):
     )
     encoding: str | None = setting(None, "Text encoding, such as cp1251. null finds UTF-8, UTF-16 or cp1252.")
     quoted: bool = setting(True, 'false makes " an ordinary character.')
-    decimal_comma: bool = setting(False, "Numbers are written 1.234,5. Files with semicolons rarely need this.")
+    decimal_comma: bool | None = setting(None, "true: 1.234,5. false: 1234.5. null finds it in files with semicolons.")
 
 
 class SideTable(FileFormat):

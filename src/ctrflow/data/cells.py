@@ -24,7 +24,12 @@ _LABELS = dict.fromkeys(("1", "+1", "true", "yes", "t", "y"), 1) | dict.fromkeys
     ("0", "-1", "false", "no", "f", "n"), 0
 )
 _INEXACT = "is a float too large to be an exact id. Write the column as integers or text"
-_COMMA_NUMBER = r"^[-+]?(?:\d{1,3}(?:[.\s]\d{3})+|\d*)(?:,\d+)?(?:[eE][-+]?\d+)?$"
+_AMBIGUOUS = (
+    "may have a decimal point or a thousands mark. Set data.decimal_comma to false for a point or true for thousands "
+    "(--decimal-point or --decimal-comma when scoring)"
+)
+_POINT_OR_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
+_COMMA_NUMBER = r"^[-+]?(?:[1-9]\d{0,2}(?:[.\s]\d{3})+|\d*)(?:,\d+)?(?:[eE][-+]?\d+)?$"
 
 
 def _is_string(cells: pa.Array) -> bool:
@@ -50,16 +55,15 @@ def _standard(cells: pa.Array) -> pa.Array:
 class Converter:
     """Converts the columns of one block, and gathers the first problem of each row."""
 
-    decimal_comma: bool = False
-    maybe_commas: bool = False
-    """A column of numbers has decimal commas if it holds any comma."""
+    decimal_mark: str | None = "."
+    """None: each column must show it."""
     problems: dict[int, str] = field(default_factory=dict)
     _name: str = ""
 
     def convert_all(self, columns: Sequence[tuple[pa.Array, Column]]) -> dict[str, pl.Series]:
         alike: dict[tuple[str, pa.DataType], list[tuple[pa.Array, Column]]] = {}
         for cells, column in columns:
-            stacks = column.type == "text" or (column.type == "number" and not self.maybe_commas)
+            stacks = column.type == "text" or (column.type == "number" and self.decimal_mark is not None)
             if stacks and len(cells) <= FEW_ROWS and not column.required and not pa.types.is_dictionary(cells.type):
                 alike.setdefault((column.type, cells.type), []).append((cells, column))
         typed = {name: values for group in alike.values() for name, values in self._as_one(group).items()}
@@ -67,7 +71,7 @@ class Converter:
 
     def _as_one(self, group: list[tuple[pa.Array, Column]]) -> dict[str, pl.Series]:
         """Nothing if a cell has a problem, since only a column by itself can name it."""
-        trial, (first, column) = Converter(self.decimal_comma, self.maybe_commas), group[0]
+        trial, (first, column) = Converter(self.decimal_mark), group[0]
         stacked, rows = trial.convert(pa.concat_arrays([cells for cells, _ in group]), column), len(first)
         parts = {c.name: stacked.slice(i * rows, rows).alias(c.name) for i, (_, c) in enumerate(group)}
         return {} if trial.problems else parts
@@ -99,7 +103,7 @@ class Converter:
     def _extra(self, cells: pa.Array) -> pl.Series:
         if pa.types.is_nested(cells.type):
             return pl.Series(pa.nulls(len(cells), pa.string()))
-        return Converter(self.decimal_comma, self.maybe_commas).text(cells)
+        return Converter(self.decimal_mark).text(cells)
 
     def _text(self, cells: pa.Array, column: Column) -> pl.Series:
         return self.text(cells)
@@ -131,7 +135,7 @@ class Converter:
         return self._respell(text.replace("", None), content, cells)
 
     def _respell(self, text: pl.Series, content: bytes, cells: pa.Array) -> pl.Series:
-        if (self.decimal_comma or self.maybe_commas) and b"," in content:
+        if self.decimal_mark != "." and b"," in content:
             text, content = text.str.replace(r"^(-?\d+),(\d+(?:[eE]\+\d+)?)$", "$1.$2"), content + b".0"
         if b"+" in content or (b"." in content and b".0" in content):
             self._flag(text.str.contains(r"^-?(?:\d(?:\.\d+)?[eE]\+\d+|\d{17,}\.0+|9\d{15}\.0+)$"), cells, _INEXACT)
@@ -149,12 +153,12 @@ class Converter:
             if pa.types.is_temporal(cells.type):
                 self._flag(pl.Series(cells).is_not_null(), cells, "is a time. Give the column kind time")
             return pl.Series(cells).cast(pl.Float64, strict=False)
-        if not self.decimal_comma:
+        if (mark := self.decimal_mark or self._shown_mark(cells)) == ".":
             with suppress(pa.ArrowInvalid):
                 return pl.Series(cells.cast(pa.float64()))
         text = pl.Series(cells).str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
         missing, cure = text.is_in(_NO_NUMBER), "Mend it, or make the column categorical"
-        if self.decimal_comma or (self.maybe_commas and text.str.contains(",", literal=True).any()):
+        if mark == ",":
             plain = text.str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True)
             text = pl.select(
                 pl.when(text.str.contains(_COMMA_NUMBER) | text.str.contains("inf")).then(plain)
@@ -165,6 +169,17 @@ class Converter:
         numbers = text.cast(pl.Float64, strict=False)
         self._flag(numbers.is_null() & ~missing, cells, f"is not a number. {cure}")
         return numbers
+
+    def _shown_mark(self, cells: pa.Array) -> str:
+        content = cells.buffers()[2].to_pybytes()
+        if b"." not in content and b"," not in content:
+            return "."
+        text = pl.Series(cells)
+        if text.str.contains(r",|\.\d{3}\.").any():
+            return ","
+        if (either := text.str.contains(_POINT_OR_THOUSANDS)).equals(text.str.contains(".", literal=True)):
+            self._flag(either, cells, _AMBIGUOUS)
+        return "."
 
     def _weight(self, cells: pa.Array, column: Column) -> pl.Series:
         weights = self.numbers(cells).fill_nan(None)

@@ -72,25 +72,27 @@ class JsonLines(_LineFormat):
         records = [record for record in map(_json_object, head.split("\n")) if record is not None]
         if not records:
             raise DataError(f"{name}: line 1 is not a JSON object. JSON Lines has one whole object on each line.")
+        self.decimal_mark = request.format.decimal_mark()
         self.lists = {key for record in records for key, value in record.items() if isinstance(value, list)}
         self.names = list({key: None for record in records for key in record})
         # A rare key may first show further down. Only a file that is seen whole can be said to lack one.
         if len(head) > HEAD_CHARACTERS:
-            known = match_names(list(request.sparse), self.names, name)
-            self.names += [key for key in request.sparse if key not in known]
+            known = match_names(list(request.rare), self.names, name)
+            self.names += [key for key in request.rare if key not in known]
 
     def _parse(self, block: bytes, line: int, count: int, wanted: list[str]) -> RawBlock:
-        if block.count(b"}\n{") + 1 == count and block.startswith(b"{"):
+        # Polars makes text of JSON's own numbers, which would then be misread as having decimal commas.
+        if self.decimal_mark == "." and block.count(b"}\n{") + 1 == count and block.startswith(b"{"):
             schema = {name: pl.List(pl.String) if name in self.lists else pl.String() for name in wanted}
             with suppress(pl.exceptions.PolarsError):
                 frame = pl.read_ndjson(block, schema=schema)
                 # Polars reads a lone value in a list column as a list of one, which would hide its separators.
                 if len(frame) == count and all(_all_lists(block, name) for name in self.lists.intersection(wanted)):
-                    return RawBlock(frame.to_arrow(), range(line, line + count), is_json=True)
+                    return RawBlock(frame.to_arrow(), range(line, line + count))
         numbered = [(line + i, _json_object(text)) for i, text in enumerate(block.split(b"\n")) if text.strip()]
         problems = {i: "it is not one whole JSON object" for i, (_, record) in enumerate(numbered) if record is None}
-        cells = records_table([record or {} for _, record in numbered], wanted)
-        return RawBlock(cells, [number for number, _ in numbered], problems, is_json=True)
+        cells = records_table([record or {} for _, record in numbered], wanted, self.decimal_mark)
+        return RawBlock(cells, [number for number, _ in numbered], problems)
 
 
 def _all_lists(block: bytes, key: str) -> bool:

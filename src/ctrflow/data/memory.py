@@ -14,7 +14,7 @@ Rows = Any
 """A Polars, pandas or Arrow table, or a list of dicts."""
 
 
-def cell_text(value: Any, decimal_comma: bool = False) -> str | None:
+def cell_text(value: Any, decimal_mark: str | None = ".") -> str | None:
     """A Python value as a CSV file would hold it."""
     if value is None or type(value) is str:
         return value
@@ -23,11 +23,11 @@ def cell_text(value: Any, decimal_comma: bool = False) -> str | None:
     # NaN, and pandas' NA and NaT.
     if (text := str(value)) in ("nan", "<NA>", "NaT"):
         return None
-    return text.replace(".", ",") if decimal_comma and isinstance(value, Number) else text
+    return text.replace(".", ",") if decimal_mark == "," and isinstance(value, Number) else text
 
 
-def records_table(records: Sequence[Mapping[str, Any]], names: list[str], decimal_comma: bool = False) -> pa.Table:
-    cells = {name: [cell_text(record.get(name), decimal_comma) for record in records] for name in names}
+def records_table(records: Sequence[Mapping[str, Any]], names: list[str], decimal_mark: str | None = ".") -> pa.Table:
+    cells = {name: [cell_text(record.get(name), decimal_mark) for record in records] for name in names}
     return pa.table(cells, pa.schema(dict.fromkeys(names, pa.string())))
 
 
@@ -41,19 +41,19 @@ def column_names(rows: Rows) -> tuple[str, ...]:
     raise UsageError(f"Give a Polars, pandas or Arrow table, or a list of dicts, not {type(rows).__name__}.")
 
 
-def as_arrow(rows: Rows, names: list[str], decimal_comma: bool = False) -> pa.Table:
+def as_arrow(rows: Rows, names: list[str], decimal_mark: str | None = ".") -> pa.Table:
     if isinstance(rows, Sequence):
-        return records_table(rows, names, decimal_comma)
+        return records_table(rows, names, decimal_mark)
     if isinstance(rows, pl.DataFrame):
         return rows[names].to_arrow(compat_level=pl.CompatLevel.newest())
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return pa.table(rows).select(names)
     rows = rows.rename(columns=str)
-    return pa.table({name: _from_pandas(rows[name], decimal_comma) for name in names})
+    return pa.table({name: _from_pandas(rows[name], decimal_mark) for name in names})
 
 
-def _from_pandas(column: Any, decimal_comma: bool) -> pa.Array:
+def _from_pandas(column: Any, decimal_mark: str | None) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # An object column that mixes types.
-        return pa.array([cell_text(value, decimal_comma) for value in column], pa.string())
+        return pa.array([cell_text(value, decimal_mark) for value in column], pa.string())

@@ -37,7 +37,12 @@ class Sample:
     def convert(self, name: str, type: str, **options: Any) -> tuple[pl.Series, int]:
         """The column as that type, and how many cells did not fit."""
         self.converter.problems = {}
-        return self.converter.convert(self.cells[name], Column(name, type, **options)), len(self.converter.problems)
+        typed, misfits = (
+            self.converter.convert(self.cells[name], Column(name, type, **options)),
+            self.converter.problems,
+        )
+        # An ambiguous number is still a number. Validation will ask what it means.
+        return typed, typed.gather(list(misfits)).null_count() if type == "number" else len(misfits)
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Proposal:
 def sample_files(files: list[Path], request: Request) -> Sample:
     """The first file's columns, with rows from the start of a few files."""
     chosen = files[:: -(-len(files) // SAMPLE_FILES)]
-    sample, columns = Sample({}, Converter(request.format.decimal_comma)), dict[str, list[pa.Array]]()
+    sample, columns = Sample({}, Converter(request.format.decimal_mark())), dict[str, list[pa.Array]]()
     for path in chosen:
         with open_table(path, str(path), request) as table, reading(str(path)):
             names = list(match_names(table.names, table.names, str(path)))
@@ -59,7 +64,7 @@ def sample_files(files: list[Path], request: Request) -> Sample:
                 sample.settings = {"separator": table.separator} | (
                     {"columns": table.names} if not table.header_lines else {}
                 )
-                sample.converter.maybe_commas = table.separator == ";"
+                sample.converter.decimal_mark = request.format.decimal_mark(table.separator == ";")
             sample.sparse |= isinstance(table, Sparse)
             if first is None:
                 continue

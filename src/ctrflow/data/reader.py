@@ -112,8 +112,7 @@ class Reader:
         return block.rows
 
     def convert(self, raw: RawBlock, found: dict[str, str], place: str, keep: Sequence[str] = ()) -> Block:
-        comma = self.schema.format.decimal_comma
-        converter = Converter(comma and not raw.is_json, raw.semicolons or (comma and raw.is_json), raw.problems)
+        converter = Converter(self.schema.format.decimal_mark(raw.semicolons), raw.problems)
         cells = {own: _whole(raw.cells[own]) for own in found.values()}
         typed = converter.convert_all([(cells[found[c.name]], c) for c in self.schema.columns if c.name in found])
         for join in self.joins:

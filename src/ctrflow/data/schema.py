@@ -18,7 +18,13 @@ class FileFormat:
     separator: str | None = None
     encoding: str | None = None
     quoted: bool = True
-    decimal_comma: bool = False
+    decimal_comma: bool | None = None
+
+    def decimal_mark(self, semicolons: bool = False) -> str | None:
+        """None: each column must show it. A file with semicolons may be from a land of either mark."""
+        if self.decimal_comma is None and semicolons:
+            return None
+        return "," if self.decimal_comma else "."
 
     @classmethod
     def of(cls, section: Any) -> "FileFormat":

@@ -21,8 +21,8 @@ class Request:
     expected: list[str]
     """Names that its header probably holds."""
     label: str
-    sparse: Sequence[str] = ()
-    """Of those, the ones that a format with no header may first show far down."""
+    rare: Sequence[str] = ()
+    """Columns that a format with no header may first show far down."""
 
 
 @dataclass
@@ -35,8 +35,6 @@ class RawBlock:
     empty_rows: int = 0
     """Rows of bare separators, which were left out."""
     semicolons: bool = False
-    is_json: bool = False
-    """JSON's own numbers have a decimal point, whatever the project's other files have."""
 
 
 class Table(Protocol):

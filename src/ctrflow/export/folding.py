@@ -18,7 +18,7 @@ class Layer:
         return torch.addmm(self.bias, inputs, self.weight)
 
     def activate(self, sums: Tensor) -> Tensor:
-        return getattr(torch, self.activation)(sums) if self.activation else sums  # type: ignore[no-any-return]
+        return getattr(torch, self.activation)(sums) if self.activation else sums
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.activate(self.sums(inputs))

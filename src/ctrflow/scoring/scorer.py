@@ -74,7 +74,7 @@ class Scorer:
         found = self._match(column_names(rows))
         if isinstance(rows, Sequence) and len(rows) < 100 and (encoded := self._encode_records(rows, found)):
             return self.model.predict(*encoded)
-        table = as_arrow(rows, list(found.values()), self.reader.schema.format.decimal_comma)
+        table = as_arrow(rows, list(found.values()), self.reader.schema.format.decimal_mark())
         size = max(256, BLOCK_CELLS // self.encoder.layout.slots)
 
         def score_block(start: int) -> Array:
@@ -99,12 +99,12 @@ class Scorer:
 
         def cells(*columns: str) -> pa.Array:
             values = (record.get(found[name]) for name in columns for record in records)
-            return pa.array([cell_text(value, converter.decimal_comma) for value in values], pa.string())
+            return pa.array([cell_text(value, converter.decimal_mark) for value in values], pa.string())
 
         def column(name: str) -> pl.Series:
             return converter.convert(cells(name), next(c for c in self.reader.schema.columns if c.name == name))
 
-        encoder, converter = self.encoder, Converter(self.reader.schema.format.decimal_comma)
+        encoder, converter = self.encoder, Converter(self.reader.schema.format.decimal_mark())
         numbers = converter.numbers(cells(*encoder.number_columns)).to_numpy().reshape(-1, len(records))
         encoded = encoder.encode_stacked(numbers, converter.text(cells(*encoder.text_columns)), column)
         # The general way names the row and column of a problem.
