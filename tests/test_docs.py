@@ -5,7 +5,6 @@ import shlex
 import sys
 
 import pytest
-import typer
 
 from ctrflow.cli.main import app
 from ctrflow.config.loading import check_settings, parse_yaml
@@ -36,7 +35,7 @@ def test_the_commands_run(tmp_path):
 def test_settings_options_and_links_exist(page):
     for block in blocks(page, "yaml"):
         assert check_settings(parse_yaml(block, page.name)).features
-    commands = typer.main.get_command(app).commands
+    commands = app.commands
     for name, rest in re.findall(r"(?:^|`)ctrflow (\w+)([^`\n]*)`", page.read_text(), re.MULTILINE):
         known = {option for parameter in commands[name].params for option in parameter.opts}
         assert {word for word in shlex.split(rest) if word.startswith("--")} <= known

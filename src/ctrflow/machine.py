@@ -1,12 +1,14 @@
 """What this process may use of the machine, and a way to keep those cores busy."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,6 +49,17 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """For a command's imports, which make many objects and no garbage: the collector never searches them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -127,6 +127,8 @@ def test_an_inch_mark_is_a_character(saved):
         ('{"id": 1, "price": 1, "y": 1}\n{"id": 2, "pri', "line 2: it is not one whole JSON object"),
         (("id,price,y\n" + "Москва,1,1\n" * 9).encode("cp1251"), "data.encoding"),
         (b"id,price,y\n" + b"a,1,1\n" * 200_000 + b"\xe9,1,1\n", "line 200002: it has bytes"),
+        ('# May\n{"id": 1, "price": 1, "y": 1}\n', "line 1: it is not one whole JSON object"),
+        ('[\n {"id": 1, "price": 1, "y": 1}\n]', "one JSON array"),
         ("", "the file is empty"),
         ("id,price,y" + ",x" * MAX_COLUMNS, "the limit is 5,000"),
         (f"id,price,y\n{'a' * (MAX_CELL_BYTES + 1)},1,1\n", "longer than the limit"),

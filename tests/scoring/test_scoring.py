@@ -125,7 +125,7 @@ def test_a_damaged_bundle_is_refused(trained, tmp_path, damage, message):
 
 
 def test_the_command_pipes_without_the_pipelines_libraries(trained, scorer, tmp_path):
-    absent = ["torch", "numba", "onnx", "prefect", "dvc", "great_expectations", "pandas", "ruamel", "scipy"]
+    absent = ["torch", "numba", "onnx", "prefect", "dvc", "great_expectations", "pandas", "pydantic", "ruamel", "scipy"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from ctrflow.cli.main import main; main()"
     bundle, rows = shutil.copytree(trained.candidate, tmp_path / "copy"), clicks(20)
     command = sys.executable, "-c", program, "score", "-", "-o", "-", "--model", bundle

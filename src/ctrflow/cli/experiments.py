@@ -2,9 +2,9 @@
 
 import sys
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
@@ -21,12 +21,10 @@ def _interval(difference: dict[str, Any]) -> str:
     )
 
 
-def compare(
-    models: Annotated[
-        str | None, typer.Option(help="Names with commas between; lr and deepfm always run. Default: all.")
-    ] = None,
-    seeds: Annotated[int, typer.Option(min=1, help="Runs of each model.")] = 3,
-) -> None:
+@click.command()
+@click.option("--models", help="Names with commas between; lr and deepfm always run. Default: all.")
+@click.option("--seeds", type=click.IntRange(1), default=3, help="Runs of each model.")
+def compare(models: str | None, seeds: int) -> None:
     """Make the DeepFM paper's tables on this project's data.
 
     \b
@@ -60,18 +58,14 @@ def compare(
     )
 
 
-def tune(
-    budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0, help="Time for the search. Default: 600.")
-    ] = None,
-    trials: Annotated[int | None, typer.Option(min=1, help="Stop after this many trials, too.")] = None,
-    sweep: Annotated[
-        str | None, typer.Option(help="activation, dropout, width, depth, shape, or a dotted key.")
-    ] = None,
-    values: Annotated[str | None, typer.Option(help="The sweep's values, with commas between.")] = None,
-    write: Annotated[bool, typer.Option("--write", help="Put the winner in params.yaml.")] = False,
-) -> None:
-    """Search the settings on validation rows, or sweep one and plot it.
+@click.command()
+@click.option("--budget", type=click.FloatRange(0), metavar="SECONDS", help="Time for the search. Default: 600.")
+@click.option("--trials", type=click.IntRange(1), help="Stop after this many trials, too.")
+@click.option("--sweep", help="activation, dropout, width, depth, shape, or a dotted key.")
+@click.option("--values", help="The sweep's values, with commas between.")
+@click.option("--write", is_flag=True, help="Put the winner in params.yaml.")
+def tune(budget: float | None, trials: int | None, sweep: str | None, values: str | None, write: bool) -> None:
+    """Search the settings on validation rows, or sweep one.
 
     \b
     Examples:

@@ -1,36 +1,23 @@
 """The `ctrflow` command. Each subcommand imports what it needs when it runs, so `--help` answers at once."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from ctrflow import __version__
 from ctrflow.cli import experiments, models, pipeline, scoring
 from ctrflow.errors import CtrflowError
 from ctrflow.machine import keep_freed_memory
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
+COMMANDS = [
     pipeline.init, pipeline.run, pipeline.schedule, scoring.score, models.models, models.promote, models.rollback,
-    experiments.compare, experiments.tune, scoring.explain, models.export,
-):  # fmt: skip
-    app.command()(command)
-app.command(hidden=True)(pipeline.stage)
+    experiments.compare, experiments.tune, scoring.explain, models.export, pipeline.stage,
+]  # fmt: skip
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"ctrflow {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+@click.group(commands=COMMANDS, context_settings={"show_default": True, "max_content_width": 120})
+@click.version_option(__version__, message="ctrflow %(version)s", help="Show the version.")
+def app() -> None:
     """Raw click logs to a gated DeepFM model that onnxruntime scores.
 
     \b

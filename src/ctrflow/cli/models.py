@@ -2,18 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from ctrflow.cli.scoring import ModelOption
+from ctrflow.cli.options import PATH, model_option
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.files import fingerprint
 from ctrflow.registry.store import Registry
 
-ReasonOption = Annotated[str, typer.Option(help="Why; kept in the registry.")]
+reason_option = click.option("--reason", default="", help="Why; kept in the registry.")
 
 
 def _registry() -> Registry:
@@ -23,7 +22,9 @@ def _registry() -> Registry:
     return Registry(project.registry)
 
 
-def models(as_json: Annotated[bool, typer.Option("--json", help="Print everything, as a JSON list.")] = False) -> None:
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as a JSON list.")
+def models(as_json: bool) -> None:
     """List the versions, with their figures and lineage.
 
     \b
@@ -50,11 +51,13 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print everythin
     print_table(["version", "AUC", "logloss", "last event", "at (UTC)", "data", "settings", "code", "parent"], rows)
 
 
-def promote(
-    version: Annotated[str | None, typer.Argument(help="Default: the newest.")] = None,
-    reason: ReasonOption = "",
-) -> None:
+@click.command()
+@click.argument("version", required=False)
+@reason_option
+def promote(version: str | None, reason: str) -> None:
     """Make a version the champion, overriding the comparison.
+
+    With no VERSION, the newest.
 
     \b
     Example:
@@ -72,7 +75,9 @@ def promote(
     print(f"Version {number} is the champion.")
 
 
-def rollback(reason: ReasonOption = "") -> None:
+@click.command()
+@reason_option
+def rollback(reason: str) -> None:
     """Go back to the previous champion. No later run undoes this.
 
     \b
@@ -82,16 +87,12 @@ def rollback(reason: ReasonOption = "") -> None:
     print(f"Version {_registry().rollback(reason)} is the champion again.")
 
 
-def export(
-    standalone: Annotated[
-        Path | None, typer.Option(metavar="OUT.onnx", help="One ONNX file that takes the raw columns.")
-    ] = None,
-    embeddings: Annotated[
-        Path | None, typer.Option(metavar="OUT.parquet", help="The vectors, with their raw values.")
-    ] = None,
-    bundle: Annotated[Path | None, typer.Option(metavar="DIR", help="A copy of the bundle.")] = None,
-    model: ModelOption = None,
-) -> None:
+@click.command()
+@click.option("--standalone", type=PATH, metavar="OUT.onnx", help="One ONNX file that takes the raw columns.")
+@click.option("--embeddings", type=PATH, metavar="OUT.parquet", help="The vectors, with their raw values.")
+@click.option("--bundle", type=PATH, metavar="DIR", help="A copy of the bundle.")
+@model_option
+def export(standalone: Path | None, embeddings: Path | None, bundle: Path | None, model: Path | None) -> None:
     """Write the model for use elsewhere.
 
     \b

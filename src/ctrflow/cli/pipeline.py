@@ -1,29 +1,26 @@
 """Commands that make and run a project."""
 
 import os
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from ctrflow.cli.options import PATH
 from ctrflow.config.project import Project
 
 
-def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the project goes.")],
-    data: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A file, folder or glob. Default: simulated data.")
-    ] = None,
-    valid: Annotated[str | None, typer.Option(metavar="PATH", help="Your own validation rows.")] = None,
-    test: Annotated[str | None, typer.Option(metavar="PATH", help="Your own test rows.")] = None,
-    label: Annotated[str | None, typer.Option(metavar="COL", help="The label column.")] = None,
-    time: Annotated[str | None, typer.Option(metavar="COL", help="The time column, to split by.")] = None,
-    preset: Annotated[str | None, typer.Option(metavar="criteo|avazu|movielens", help="A well-known layout.")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; may repeat.")
-    ] = None,
-) -> None:
-    """Write a working project, with a kind proposed for each column.
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--data", "path", metavar="PATH", help="A file, folder or glob. Default: simulated data.")
+@click.option("--valid", metavar="PATH", help="Your own validation rows.")
+@click.option("--test", metavar="PATH", help="Your own test rows.")
+@click.option("--label", metavar="COL", help="The label column.")
+@click.option("--time", metavar="COL", help="The time column, to split by.")
+@click.option("--preset", metavar="criteo|avazu|movielens", help="A well-known layout.")
+@click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any setting; may repeat.")
+def init(folder: Path, preset: str | None, assignments: tuple[str, ...], **data: str | None) -> None:
+    """Write a project in DIR, with a kind proposed for each column.
 
     \b
     Examples:
@@ -37,10 +34,7 @@ def init(
 
     root = Path(os.path.abspath(folder))
     check_target(root)
-    options = {"path": data, "valid": valid, "test": test, "label": label, "time": time}
-    changes = {("data", key): value for key, value in options.items() if value} | dict(
-        map(parse_assignment, assignments or ())
-    )
+    changes = {("data", key): value for key, value in data.items() if value} | dict(map(parse_assignment, assignments))
     settings, draft = first_settings(root, preset, changes)
     write_project(root, settings, draft.reasons)
     kinds = [feature.kind for feature in settings.features.values()]
@@ -52,6 +46,7 @@ def init(
     )
 
 
+@click.command()
 def run() -> None:
     """Run the pipeline as a Prefect flow. No server is needed.
 
@@ -61,16 +56,14 @@ def run() -> None:
     """
     from ctrflow.orchestration.launch import run_flow
 
-    raise typer.Exit(run_flow(Project.find()))
+    sys.exit(run_flow(Project.find()))
 
 
-def schedule(
-    cron: Annotated[str | None, typer.Option(metavar="EXPR", help="When to run, in UTC.")] = None,
-    interval: Annotated[float | None, typer.Option(metavar="SECONDS", min=1, help="How often to run.")] = None,
-    port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="The UI's port. Default: 4200, or any free one.")
-    ] = None,
-) -> None:
+@click.command()
+@click.option("--cron", metavar="EXPR", help="When to run, in UTC.")
+@click.option("--interval", type=click.FloatRange(1), metavar="SECONDS", help="How often to run.")
+@click.option("--port", type=click.IntRange(1, 65535), help="The UI's port. Default: 4200, or any free one.")
+def schedule(cron: str | None, interval: float | None, port: int | None) -> None:
     """Retrain and score the inbox on a schedule, until stopped.
 
     \b
@@ -83,6 +76,8 @@ def schedule(
     run_schedule(Project.find(), cron, interval, port)
 
 
+@click.command(hidden=True)
+@click.argument("name")
 def stage(name: str) -> None:
     """Run one stage, as dvc.yaml does."""
     from ctrflow.stages.runner import run_stage

@@ -1,51 +1,53 @@
 """Commands that use a model on rows."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
+import click
 
+from ctrflow.bundle.manifest import Bundle
+from ctrflow.bundle.pointer import resolve
+from ctrflow.cli.options import PATH, model_option
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
+from ctrflow.machine import lasting_objects
 
-ModelOption = Annotated[
-    Path | None, typer.Option(metavar="BUNDLE", help="A bundle's folder. Default: the project's champion.")
-]
 EXPLAINED_ROWS, IMPORTANCE_ROWS, SHOWN = 1000, 20_000, 10
 
 
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--out", "-o", type=PATH, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
+@model_option
+@click.option("--keep", metavar="COL", multiple=True, help="A column to copy beside the score; may repeat.")
+@click.option("--allow-drift", is_flag=True, help="Score even if a known column is now all unknown.")
+@click.option("--allow-bad-rows", is_flag=True, help="Give unreadable rows an empty score.")
+@click.option("--encoding", help="The input's text encoding, if not that of the training files.")
+@click.option("--decimal-comma/--decimal-point", default=None, help="How numbers are written. Default: as in training.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="cuda needs onnxruntime-gpu.")
+@click.option(
+    "--engine", type=click.Choice(["local", "ray"]), default="local", help="ray scores files side by side on a cluster."
+)
+@click.option("--address", help="The Ray cluster. Default: the project's ray.address.")
 def score(
-    inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs; - is standard input.")
-    ],
-    out: Annotated[Path, typer.Option("--out", "-o", help="A .csv, .tsv or .parquet file; - is standard output.")],
-    model: ModelOption = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="A column to copy beside the score; may repeat.")
-    ] = None,
-    allow_drift: Annotated[
-        bool, typer.Option("--allow-drift", help="Score even if a known column is now all unknown.")
-    ] = False,
-    allow_bad_rows: Annotated[
-        bool, typer.Option("--allow-bad-rows", help="Give unreadable rows an empty score.")
-    ] = False,
-    encoding: Annotated[
-        str | None, typer.Option(help="The input's text encoding, if not that of the training files.")
-    ] = None,
-    decimal_comma: Annotated[
-        bool | None,
-        typer.Option("--decimal-comma/--decimal-point", help="How numbers are written. Default: as in training."),
-    ] = None,
-    device: Annotated[Literal["cpu", "cuda"], typer.Option(help="cuda needs onnxruntime-gpu.")] = "cpu",
-    engine: Annotated[
-        Literal["local", "ray"], typer.Option(help="ray scores files side by side on a cluster.")
-    ] = "local",
-    address: Annotated[str | None, typer.Option(help="The Ray cluster. Default: the project's ray.address.")] = None,
+    inputs: tuple[str, ...],
+    out: Path,
+    model: Path | None,
+    keep: tuple[str, ...],
+    allow_drift: bool,
+    allow_bad_rows: bool,
+    encoding: str | None,
+    decimal_comma: bool | None,
+    device: str,
+    engine: str,
+    address: str | None,
 ) -> None:
     """Write one click probability for each input row, in order.
+
+    An INPUT is a file, a folder or a glob; - is standard input.
 
     \b
     Examples:
@@ -53,12 +55,13 @@ def score(
       ctrflow score 'day=*/' -o scores.parquet --model /srv/bundle
       zcat new.csv.gz | ctrflow score - -o -
     """
-    from ctrflow.bundle.manifest import Bundle
-    from ctrflow.bundle.pointer import resolve
-    from ctrflow.data.sources import STANDARD_STREAM, list_files
-    from ctrflow.progress import progress
-    from ctrflow.scoring.batch import Engine, Options, on_threads, score_files
-    from ctrflow.scoring.scorer import Scorer
+    # The bundle's checksums are worked out while the libraries load.
+    with lasting_objects(), ThreadPoolExecutor(1) as pool:
+        opened = pool.submit(lambda: Bundle.open(resolve(model)))
+        from ctrflow.data.sources import STANDARD_STREAM, list_files
+        from ctrflow.progress import progress
+        from ctrflow.scoring.batch import Engine, Options, on_threads, score_files
+        from ctrflow.scoring.scorer import Scorer
 
     run: Engine = on_threads
     if engine == "ray":
@@ -68,12 +71,12 @@ def score(
         run = partial(on_ray, address or (project.settings.ray.address if project.params.exists() else None))
     elif address:
         raise UsageError("--address needs --engine ray.")
-    bundle = Bundle.open(resolve(model))
+    bundle = opened.result()
     files = [path for pattern in inputs for path in ([STANDARD_STREAM] if pattern == "-" else list_files(pattern))]
     format = {
         key: value for key, value in {"encoding": encoding, "decimal_comma": decimal_comma}.items() if value is not None
     }
-    options = Options(list(dict.fromkeys(keep or ())), allow_drift, allow_bad_rows)
+    options = Options(list(dict.fromkeys(keep)), allow_drift, allow_bad_rows)
     with progress("Scoring") as advance:
         summary = score_files(Scorer(bundle, device, **format), files, out, options, run, advance)
     notes = ["This model was trained on simulated data."] * bundle.manifest["lineage"]["simulated"] + summary.notes
@@ -85,13 +88,13 @@ def score(
     )
 
 
-def explain(
-    rows: Annotated[
-        Path | None, typer.Argument(metavar="[ROWS]", help="A file of up to 1,000 rows to explain one by one.")
-    ] = None,
-    model: ModelOption = None,
-) -> None:
-    """Show which columns and pairs matter, or why given rows score as they do.
+@click.command()
+@click.argument("rows", type=PATH, required=False)
+@model_option
+def explain(rows: Path | None, model: Path | None) -> None:
+    """Show which columns and pairs matter, or explain given rows.
+
+    ROWS is a file of up to 1,000 rows to explain one by one.
 
     \b
     Examples:

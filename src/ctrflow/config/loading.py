@@ -28,7 +28,9 @@ def parse_yaml(source: str | bytes, name: str) -> Any:
 def load_settings(path: Path) -> Settings:
     if not path.is_file():
         raise UsageError(f"There is no {path.name} in {path.parent}. Go to a project, or make one with `ctrflow init`.")
-    return check_settings(parse_yaml(path.read_bytes(), path.name), path.name)
+    if (raw := parse_yaml(path.read_bytes(), path.name)) is None:
+        raise UsageError(f"{path.name} is empty. Restore it from git, or make a new project with `ctrflow init`.")
+    return check_settings(raw, path.name)
 
 
 def check_settings(raw: Any, source: str = "settings") -> Settings:

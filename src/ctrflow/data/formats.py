@@ -170,7 +170,10 @@ def _table(stream: io.BufferedReader, path: Path, name: str, request: Request) -
         raise DataError(f"{name}: this is a zip archive or an Excel workbook. Unpack it, or save it as CSV.")
     text = open_text(stream, request.format.encoding, name)
     head = read_lines(text, HEAD_CHARACTERS, name)
-    if re.match(r'\s*\{\s*["}]', head):
+    if re.match(r'\s*\[\s*\{\s*"', head):
+        raise DataError(f"{name}: this is one JSON array. Save it as JSON Lines, with one object on each line.")
+    # A remark may precede the first object.
+    if re.match(r'\s*\{\s*["}]', head) or any(_json_object(line) for line in head.split("\n", 3)[:3]):
         return JsonLines(head, text, name, request)
     if ({".libsvm", ".libffm", ".svm", ".ffm"}.intersection(path.suffixes) and head.strip()) or _SPARSE_START.match(
         head
