@@ -8,6 +8,7 @@ import click
 
 from ctrflow.cli.options import PATH
 from ctrflow.config.project import Project
+from ctrflow.machine import lasting_objects
 
 
 @click.command()
@@ -82,4 +83,4 @@ def stage(name: str) -> None:
     """Run one stage, as dvc.yaml does."""
     from ctrflow.stages.runner import run_stage
 
-    run_stage(Project.find(), name)
+    run_stage(Project.find(), name, lasting_objects)

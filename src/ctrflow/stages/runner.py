@@ -3,7 +3,8 @@
 import os
 import re
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 
 from ctrflow.config.project import Project
@@ -34,14 +35,16 @@ def _disk_full(project: Project, error: Exception) -> CtrflowError | None:
     return None
 
 
-def run_stage(project: Project, name: str) -> None:
+def run_stage(project: Project, name: str, importing: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
     if name not in STAGES:
         raise UsageError(f"There is no stage '{name}'.{suggest(name, STAGES)}")
     # Killing dvc leaves its stage running. The lock keeps the next one from working beside it.
     with locked(project.state / "stage.lock"):
         project.outcome.unlink(missing_ok=True)
         try:
-            import_module(f"ctrflow.stages.{name}").run(project)
+            with importing():
+                stage = import_module(f"ctrflow.stages.{name}")
+            stage.run(project)
         except Exception as caught:
             error = _disk_full(project, caught) or caught
             exit_code = error.exit_code if isinstance(error, CtrflowError) else 1
