@@ -50,6 +50,10 @@ def test_every_format_and_table_gets_identical_scores(scorer, tmp_path):
         rows[rows.columns[::-1]].with_columns(extra=1),
     ):
         np.testing.assert_array_equal(scorer.score(table), expected)
+    for table in (rows, rows.to_pandas(), rows.to_arrow(), typed, typed.to_pandas()):
+        np.testing.assert_allclose(scorer.score(table[:3]), expected[:3], atol=1e-6)
+    with pytest.raises(DataError, match="too large to be an exact id"):
+        scorer.score(rows[:1].with_columns(ad=pl.lit(2**24, pl.Float32)))
     with ThreadPoolExecutor(4) as pool:
         alone = np.concatenate(list(pool.map(lambda row: scorer.score([row]), rows.to_dicts())))
     np.testing.assert_allclose(alone, expected, atol=1e-6)

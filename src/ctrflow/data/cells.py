@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ctrflow.data.schema import MAX_CELL_BYTES, MAX_LIST_LENGTH, Column
 from ctrflow.data.times import to_epoch_seconds
+from ctrflow.layout import Array
 
 DTYPES: dict[str, pl.DataType] = {
     "text": pl.String(), "extra": pl.String(), "list": pl.List(pl.String), "number": pl.Float64(),
@@ -216,8 +217,7 @@ class Converter:
         inner = Converter(_name=column.name)
         items = inner.text(_standard(lists.flatten()))
         if column.weighted:
-            x = items.str.extract(r".:([^:]+)$").cast(pl.Float32, strict=False)
-            bad = items.is_not_null() & ~(x.abs() <= 1e9).fill_null(False)
+            bad = pl.Series(~(np.abs(split_weighted(items)[1]) <= 1e9)) & items.is_not_null()
             inner._flag(bad, lists.flatten(), "is not id:number, with a number of at most 1e9")
         for item, problem in inner.problems.items():
             self.problems.setdefault(int(owners[item]), problem)
@@ -225,6 +225,15 @@ class Converter:
         too_long = pl.Series(np.diff(offsets) > MAX_LIST_LENGTH)
         self._flag(too_long, cells, f"has more values than the limit of {MAX_LIST_LENGTH:,}")
         return pl.Series(pa.LargeListArray.from_arrays(offsets, items.drop_nulls().to_arrow()))
+
+
+def split_weighted(items: pl.Series) -> tuple[pl.Series, Array]:
+    """id:x -> the ids, and each x: NaN where the item has another form."""
+    parts = pc.split_pattern(pc.fill_null(items.to_arrow(), ""), ":", max_splits=1, reverse=True)
+    bounds = parts.offsets.to_numpy()
+    ids, x = parts.values.take(bounds[:-1]), pl.Series(parts.values.take(bounds[1:] - 1))
+    is_pair = (np.diff(bounds) == 2) & (pc.binary_length(ids).to_numpy() > 0)
+    return pl.Series(ids), np.where(is_pair, x.cast(pl.Float32, strict=False).to_numpy(), np.float32("nan"))
 
 
 def _split(text: pl.Series, separator: str) -> pl.Series:

@@ -117,15 +117,15 @@ class Sparse(_LineFormat):
         rows = text.str.replace(r"#.*|qid:\S+", "").str.strip_chars().to_frame().with_row_index("line", line)
         rows = rows.filter(pl.col("text") != "")
         pair = r"\d{1,18}:" + r"[^\s:]+:" * self.has_fields + r"[^\s:]+"
-        sound = rows["text"].str.contains(rf"^(?:[^\s:]+|{pair})(?:\s+{pair})*$")
+        sound = rows["text"].str.contains(rf"^(?:[^\s:]+|{pair})(?:[ \t]+{pair})*$")
         token = pl.col("token")
         number, rest = token.struct.field("field_0"), token.struct.field("field_1")
         pairs = (
-            rows.select(token=pl.when(sound).then("text").str.extract_all(r"\S+:\S+"))
+            rows.select(token=pl.when(sound).then("text").str.replace_all("\t", " ", literal=True).str.split(" "))
             .with_row_index("row")
             .explode("token")
-            .drop_nulls()
             .with_columns(token.str.splitn(":", 2), whole=token)
+            .filter(rest.is_not_null())
             .select(
                 "row",
                 field=number.cast(pl.Int64) if self.has_fields else number.cast(pl.Int64) % LIBSVM_FIELDS,

@@ -1,8 +1,10 @@
 """Tables that are already in memory, as raw cells for the reader."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Container, Mapping, Sequence
 from numbers import Number
+from types import NoneType
 from typing import Any
 
 import polars as pl
@@ -39,6 +41,25 @@ def column_names(rows: Rows) -> tuple[str, ...]:
     if hasattr(rows, "columns") and hasattr(rows, "shape"):
         return tuple(map(str, rows.columns))
     raise UsageError(f"Give a Polars, pandas or Arrow table, or a list of dicts, not {type(rows).__name__}.")
+
+
+def as_records(rows: Rows, numeric: Container[str], names: list[str]) -> Sequence[Mapping[str, Any]] | None:
+    """None if, in one of `names`, a cell's type says more than its text would, as that of a float32 id does."""
+    if isinstance(rows, Sequence):
+        return rows
+    if isinstance(rows, pl.DataFrame):
+        records = rows[names].to_dicts()
+    elif isinstance(rows, pa.Table | pa.RecordBatch):
+        records = rows.select(names).to_pylist()
+    else:
+        records = [dict(zip(column_names(rows), line, strict=True)) for line in rows.to_numpy(object).tolist()]
+    plain = all(
+        type(cell := record[name]) in (str, int, NoneType)
+        or (type(cell) is float and (name in numeric or math.isnan(cell)))
+        for record in records
+        for name in names
+    )
+    return records if plain else None
 
 
 def as_arrow(rows: Rows, names: list[str], decimal_mark: str | None = ".") -> pa.Table:

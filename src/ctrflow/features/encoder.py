@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.cells import split_weighted
 from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.data.times import DAY, HOUR
 from ctrflow.features.buckets import Buckets, as_float32
@@ -53,10 +54,7 @@ def layout_of(features: list[Feature]) -> Layout:
 def list_items(lists: pl.Series, weighted: bool) -> tuple[pl.Series, Array]:
     """The ids of all the lists, end to end, and the x of each."""
     items = lists.explode().drop_nulls()
-    if not weighted:
-        return items, np.ones(len(items), np.float32)
-    parts = items.str.extract_groups(r"^(.*):([^:]*)$").struct.unnest()
-    return parts[:, 0], parts[:, 1].cast(pl.Float32).to_numpy()
+    return split_weighted(items) if weighted else (items, np.ones(len(items), np.float32))
 
 
 class Encoder:

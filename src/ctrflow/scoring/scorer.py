@@ -1,6 +1,6 @@
 """A loaded bundle. It is safe to use from several threads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from os import PathLike
@@ -15,7 +15,7 @@ import pyarrow as pa
 from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file
 from ctrflow.bundle.pointer import resolve
 from ctrflow.data.cells import Converter
-from ctrflow.data.memory import Rows, as_arrow, cell_text, column_names
+from ctrflow.data.memory import Rows, as_arrow, as_records, cell_text, column_names
 from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
 from ctrflow.data.table import RawBlock
@@ -27,6 +27,7 @@ from ctrflow.machine import cpu_count, ordered_map
 # Rows in one call of the model: few enough that a layer's output stays in the cache.
 MODEL_ROWS = 512
 BLOCK_CELLS = 600_000
+FEW_RECORDS = 20
 
 
 class Model:
@@ -72,7 +73,7 @@ class Scorer:
         if isinstance(rows, Sequence) and not rows:
             return np.empty(0, np.float32)
         found = self._match(column_names(rows))
-        if isinstance(rows, Sequence) and len(rows) < 100 and (encoded := self._encode_records(rows, found)):
+        if 0 < len(rows) <= FEW_RECORDS and (encoded := self._encode_records(rows, found)):
             return self.model.predict(*encoded)
         table = as_arrow(rows, list(found.values()), self.reader.schema.format.decimal_mark())
         size = max(256, BLOCK_CELLS // self.encoder.layout.slots)
@@ -90,11 +91,10 @@ class Scorer:
     def score_typed(self, rows: pl.DataFrame) -> Array:
         return self.model.predict(*self.encoder.encode(rows))
 
-    def _encode_records(
-        self, records: Sequence[Mapping[str, Any]], found: dict[str, str]
-    ) -> tuple[Array, Array] | None:
+    def _encode_records(self, rows: Rows, found: dict[str, str]) -> tuple[Array, Array] | None:
         """For a few rows the cost is in the number of calls, so all cells of a type are converted at once."""
-        if self.reader.joins:
+        numeric = {found[name] for name in self.encoder.number_columns if name in found}
+        if self.reader.joins or not (records := as_records(rows, numeric, list(found.values()))):
             return None
 
         def cells(*columns: str) -> pa.Array:
