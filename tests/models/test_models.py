@@ -13,7 +13,7 @@ from ctrflow.export.folding import folded_layers
 from ctrflow.export.graph import write_graph
 from ctrflow.export.mlp import Int8
 from ctrflow.models.architecture import WIRINGS, Architecture
-from ctrflow.models.layers import Linear
+from ctrflow.models.layers import Dropout, Linear
 from ctrflow.models.network import Network, Pooling, pair_sum
 from ctrflow.scoring.scorer import Model
 from ctrflow.training.loop import Job, fit
@@ -77,3 +77,14 @@ def test_the_fast_layers_have_autograds_results(onednn, batch_norm, dead, monkey
     plain = results(torch.nn.Sequential(*mlp))
     monkeypatch.setattr("ctrflow.models.layers.PREFERS_ONEDNN", onednn)
     torch.testing.assert_close(results(mlp), plain, atol=1e-3, rtol=1e-4)
+
+
+@given(st.integers(0, 99), st.floats(0.01, 0.9))
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed(seed, share):
+    layer, ones = Dropout(share), torch.ones(999, 101, requires_grad=True)
+    torch.manual_seed(seed)
+    first, second = layer(ones), layer(ones)
+    torch.manual_seed(seed)
+    assert layer(ones).equal(first) and not first.equal(second) and layer.eval()(ones).equal(ones)
+    assert abs((first == 0).float().mean() - share) < 0.01 and abs(first.mean() - 1) < 0.05
+    assert torch.autograd.grad(first.sum(), ones)[0].equal(first)

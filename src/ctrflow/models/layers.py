@@ -1,7 +1,8 @@
-"""The MLP's layers, with the fastest float32 arithmetic that the processor has for them."""
+"""The MLP's layers, in their fastest forms for a CPU."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -47,6 +48,18 @@ class Linear(nn.Linear):
         if PREFERS_ONEDNN and _in_float32_on_cpu(input):
             return _Affine.apply(input, self.weight, self.bias)  # type: ignore[no-any-return,no-untyped-call]
         return super().forward(input)
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, torch draws a double for each cell, which takes a quarter of a step. Sixteen bits are enough."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        cells, cut = input.numel(), min(round(self.p * 2**16), 2**16 - 1)
+        draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-cells // 4)).view(np.uint16)
+        kept = torch.from_numpy((draws[:cells] >= cut).view(np.uint8)).view(input.shape)
+        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - cut))
 
 
 class _LiveUnits(torch.autograd.Function):

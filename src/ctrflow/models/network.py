@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ctrflow.layout import RESERVED, Layout
 from ctrflow.models.architecture import Architecture
-from ctrflow.models.layers import Linear, ReluMlp
+from ctrflow.models.layers import Dropout, Linear, ReluMlp
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": lambda: nn.ReLU(inplace=True),
@@ -113,6 +113,6 @@ def _mlp(inputs: int, architecture: Architecture) -> nn.Sequential:
         if architecture.batch_norm:
             layers.append(nn.BatchNorm1d(width))
         layers.append(ACTIVATIONS[architecture.activation]())
-        layers.append(nn.Dropout(architecture.dropout))
+        layers.append(Dropout(architecture.dropout))
         inputs = width
     return layers.append(nn.Linear(inputs, 1, bias=False))
