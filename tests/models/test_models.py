@@ -16,6 +16,7 @@ from ctrflow.models.architecture import WIRINGS, Architecture
 from ctrflow.models.layers import Dropout, Linear
 from ctrflow.models.network import Network, Pooling, pair_sum
 from ctrflow.scoring.scorer import Model
+from ctrflow.training.live_units import LiveMlp
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.recipe import Recipe
 from ctrflow.training.trained import Trained
@@ -76,7 +77,7 @@ def test_the_fast_layers_have_autograds_results(onednn, batch_norm, dead, monkey
     monkeypatch.setattr("ctrflow.models.layers.PREFERS_ONEDNN", False)
     plain = results(torch.nn.Sequential(*mlp))
     monkeypatch.setattr("ctrflow.models.layers.PREFERS_ONEDNN", onednn)
-    torch.testing.assert_close(results(mlp), plain, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(results(mlp if batch_norm else LiveMlp(*mlp)), plain, atol=1e-3, rtol=1e-4)
 
 
 @given(st.integers(0, 99), st.floats(0.01, 0.9))

@@ -14,7 +14,7 @@ from ctrflow.training.learner import Learner
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.planning import best_of, distill, search
 from ctrflow.training.recipe import Recipe
-from ctrflow.training.table import TorchTable
+from ctrflow.training.table import KernelTable, TorchTable
 from ctrflow.training.team import Team
 from tests.helpers import LAYOUT, examples
 
@@ -39,6 +39,21 @@ def test_the_kernels_follow_autograd_and_the_torch_update_step_for_step(name):
         torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-3)
         torch.testing.assert_close(fast.table, plain.table, atol=1e-6, rtol=1e-3)
         torch.testing.assert_close(fast.network.curves.knots, plain.network.curves.knots, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["deepfm", "fm_dnn"])
+def test_the_kernels_round_vectors_to_bfloat16_as_torch_does_and_read_its_gradients(name):
+    architecture, rows = Architecture(name, 4, (8,)), examples(300)
+    table = torch.randn(LAYOUT.table_rows, 3 + architecture.vector_dim, generator=torch.manual_seed(0))
+    curves, results = table[: LAYOUT.numeric_rows, 2:].clone(), []
+    for dtype in (torch.float32, torch.bfloat16):
+        ops = KernelTable(LAYOUT, architecture, dtype)
+        vectors, low_order = ops.pool(table, curves, torch.tensor(rows.ids), torch.tensor(rows.values))
+        ((vectors.square().sum() + low_order.sum()) / len(rows)).backward()
+        results.append((vectors.detach(), ops.gradients()[1]))
+    (exact, exact_gradients), (rounded, gradients) = results
+    assert (rounded == exact.bfloat16()).float().mean() > 0.999  # A tie may round the other way.
+    torch.testing.assert_close(gradients, exact_gradients, atol=0.01, rtol=0.02)
 
 
 def numbered(rows):
@@ -100,8 +115,9 @@ def test_a_nan_loss_stops_the_run():
         fit(JOB, SMALL, replace(RECIPE, table_learning_rate=1e30))
 
 
-def test_bfloat16_learns_too():
-    model, _ = fit(JOB, SMALL, replace(RECIPE, precision="bfloat16"))
+@pytest.mark.parametrize("architecture", [SMALL, Architecture("deepfm", 4, (64, 64), batch_norm=False)])
+def test_bfloat16_learns_too(architecture):
+    model, _ = fit(JOB, architecture, replace(RECIPE, precision="bfloat16"))
     assert auc(JOB.valid.labels, model.logits(JOB.valid), JOB.valid.weights) > 0.73
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ctrflow.layout import RESERVED, Layout
 from ctrflow.models.architecture import Architecture
-from ctrflow.models.layers import Dropout, Linear, ReluMlp
+from ctrflow.models.layers import Dropout, Linear
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": lambda: nn.ReLU(inplace=True),
@@ -107,7 +107,7 @@ class Network(nn.Module):
 
 
 def _mlp(inputs: int, architecture: Architecture) -> nn.Sequential:
-    layers = ReluMlp() if architecture.activation == "relu" and not architecture.batch_norm else nn.Sequential()
+    layers = nn.Sequential()
     for width in architecture.hidden:
         layers.append(Linear(inputs, width))
         if architecture.batch_norm:

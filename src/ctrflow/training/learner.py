@@ -63,10 +63,13 @@ class Learner:
             rows[:, 1 : self.width] = torch.randn(len(rows), self.width - 1) * VECTOR_SCALE
         self.average_table = _zeros(layout.table_rows, self.width, device).copy_(self.table[:, : self.width])
         self.average_network = copy.deepcopy(self.network).eval()
-        self.ops, self._evaluation_ops = (
-            operations(layout, architecture, device),
-            operations(layout, architecture, device),
-        )
+        if self.on_cpu and self.network.mlp and architecture.activation == "relu" and not architecture.batch_norm:
+            from ctrflow.training.live_units import LiveMlp  # A GPU host need not have Numba.
+
+            self.network.mlp = LiveMlp(*self.network.mlp)
+        precision = recipe.precision if architecture.wiring.deep else "float32"
+        self.ops = operations(layout, architecture, device, getattr(torch, precision))
+        self._evaluation_ops = operations(layout, architecture, device)
         # Rates are tensors, so that a captured step sees them change.
         self._full_rates = torch.tensor(
             [WEIGHT_RATE * recipe.table_learning_rate, recipe.table_learning_rate, recipe.learning_rate], device=device

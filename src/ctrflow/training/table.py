@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctrflow.layout import Layout
+from ctrflow.layout import Array, Layout
 from ctrflow.machine import cpu_count
 from ctrflow.models.architecture import Architecture
 from ctrflow.models.network import Pooling
@@ -74,14 +74,18 @@ class TorchTable:
         return torch.stack([squares[:, 0], squares[:, 1:].sum(1) / max(self.width - 1, 1)], 1)
 
 
-class KernelTable:
-    """`update` takes each row once."""
+def _cells(tensor: Tensor) -> Array:
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
-    def __init__(self, layout: Layout, architecture: Architecture) -> None:
+
+class KernelTable:
+    """`update` takes each row once. The fields' vectors have the type that the MLP works in."""
+
+    def __init__(self, layout: Layout, architecture: Architecture, dtype: torch.dtype = torch.float32) -> None:
         from ctrflow.training import kernels  # A GPU host need not have Numba.
 
-        self.kernels, self.layout, self.architecture = kernels, layout, architecture
-        self._width, self._pair_width = (0,) * (1 + architecture.vector_dim), (0,) * (1 + architecture.pair_dim)
+        self.kernels, self.layout, self.architecture, self.dtype = kernels, layout, architecture, dtype
+        self._dim, self._k = (0,) * architecture.vector_dim, (0,) * architecture.pair_dim
         starts = np.array([field.start for field in layout.fields])[layout.slot_field]
         self._group_slots = np.argsort(starts, kind="stable")
         self._group_starts = np.r_[0, np.cumsum(np.unique(starts, return_counts=True)[1])]
@@ -92,15 +96,15 @@ class KernelTable:
 
     def _allocate(self, count: int) -> None:
         self._count, cells = count, count * self.layout.slots
-        self._vectors = torch.empty(count, len(self.layout.fields), self.architecture.vector_dim)
+        self._vectors = torch.empty(count, len(self.layout.fields), self.architecture.vector_dim, dtype=self.dtype)
         self._sums, self._low_order = torch.empty(count, self.architecture.pair_dim), torch.empty(count)
-        self._rows, self._gradients = torch.empty(cells, dtype=torch.int32), torch.empty(cells, len(self._width))
+        self._rows, self._gradients = torch.empty(cells, dtype=torch.int32), torch.empty(cells, 1 + len(self._dim))
 
     def pool(self, table: Tensor, curves: Tensor, ids: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         if len(ids) != self._count:
             self._allocate(len(ids))
         self._batch = ids.numpy(), values.numpy(), self.layout.slot_field, self.layout.slot_value
-        self._pooled = self._width, self._pair_width, self._vectors.numpy(), self._sums.numpy()
+        self._pooled = self._dim, self._k, _cells(self._vectors), self._sums.numpy()
         self.kernels.gather(
             table.numpy(), curves.detach().numpy(), *self._batch, *self._pooled, self._low_order.numpy()
         )
@@ -112,23 +116,25 @@ class KernelTable:
 
     def gradients(self) -> tuple[Tensor, Tensor]:
         incoming = [
-            (torch.zeros_like(output) if output.grad is None else output.grad).numpy() for output in self._outputs
+            _cells(torch.zeros_like(output) if output.grad is None else output.grad) for output in self._outputs
         ]
         rows, gradients = self._rows.numpy(), self._gradients.numpy()
         counts = np.empty(len(self._group_starts) - 1, np.int64)
         groups = self._group_slots, self._group_starts
         self.kernels.row_gradients(*self._batch, *groups, *self._pooled, *incoming, rows, gradients, counts)
-        used = self.kernels.compact(rows, gradients, self._count * self._group_starts, counts, self._width)
+        used = self.kernels.compact(rows, gradients, self._count * self._group_starts, counts, self._dim)
         return self._rows[:used], self._gradients[:used]
 
     def update(self, table: Tensor, rows: Tensor, gradients: Tensor, rates: Tensor, terms: int) -> Tensor:
-        curve_gradient = torch.zeros(self.layout.numeric_rows, len(self._width))
-        touched = rows.numpy(), gradients.numpy(), self._width
+        curve_gradient = torch.zeros(self.layout.numeric_rows, 1 + len(self._dim))
+        touched = rows.numpy(), gradients.numpy(), self._dim
         squares = self.kernels.survey(*touched, curve_gradient.numpy())
         floors = (FLOOR * np.array(squares) / terms + _TINY).astype(np.float32)
         self.kernels.update(table.numpy(), *touched, rates.numpy(), floors)
         return curve_gradient
 
 
-def operations(layout: Layout, architecture: Architecture, device: str) -> TableOperations:
-    return KernelTable(layout, architecture) if device == "cpu" else TorchTable(layout, architecture, device)
+def operations(
+    layout: Layout, architecture: Architecture, device: str, dtype: torch.dtype = torch.float32
+) -> TableOperations:
+    return KernelTable(layout, architecture, dtype) if device == "cpu" else TorchTable(layout, architecture, device)
