@@ -37,7 +37,7 @@ def test_tune_resumes_writes_the_winner_and_sweeps(project, monkeypatch):
     assert len(report(project, "sweep")["points"]) == 2 and file_hash(project.params) == before
     from ctrflow.cli.experiments import tune as command
 
-    command(trials=2, write=True)
+    command(["--trials", "2", "--write"], standalone_mode=False)
     assert report(project, "tune")["trials"] == 4 and "# Rows in a step." in project.params.read_text()
     assert Project(project.root).settings.train.table_decay == report(project, "tune")["best"]["table_decay"]
 

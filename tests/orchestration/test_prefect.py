@@ -46,7 +46,8 @@ def processes_in(root):
 def scheduled(project, ending):
     log = project.root / f"schedule-{ending.name}.log"
     with log.open("w") as output:
-        command = ["ctrflow", "schedule", "--interval", "10"]
+        # Shorter than the runner's poll, so runs are missed on a machine of any speed.
+        command = ["ctrflow", "schedule", "--interval", "4"]
         process = subprocess.Popen(command, cwd=project.root, env=environment(), stdout=output, stderr=output)
         try:
             yield wait_for(lambda: re.search(r"Prefect is at (\S+)", log.read_text()))[1]
@@ -56,11 +57,11 @@ def scheduled(project, ending):
     wait_for(lambda: not processes_in(project.root), 40)
 
 
-def ask(address, path):
+def ask(address, path, **filters):
     opener = build_opener(ProxyHandler({}))
     token = json.load(opener.open(f"{address}/api/csrf-token?client=test"))["token"]
     headers = {"Content-Type": "application/json", "Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"}
-    return json.load(opener.open(Request(f"{address}/api/{path}/filter", b"{}", headers)))
+    return json.load(opener.open(Request(f"{address}/api/{path}/filter", json.dumps(filters).encode(), headers)))
 
 
 def test_a_schedule_promotes_survives_a_kill_takes_new_files_and_scores_the_inbox(tmp_path):
@@ -72,7 +73,7 @@ def test_a_schedule_promotes_survives_a_kill_takes_new_files_and_scores_the_inbo
     write(clicks(30), tmp_path / "inbox/new.csv")
     with scheduled(project, signal.SIGTERM) as address:
         wait_for(lambda: Registry(project.registry).champion == 2 and (tmp_path / "scores/new.csv").exists())
-        assert "Skipped" in {run["state_name"] for run in ask(address, "flow_runs")}
+        wait_for(lambda: ask(address, "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}), 60)
     assert len((tmp_path / "scores/new.csv").read_text().splitlines()) == 31
 
 
