@@ -127,7 +127,9 @@ def test_the_search_moves_only_auto_settings_and_a_student_learns_the_mean_of_it
     )
     runs = search(job, Model(hidden=[8], dropout=0.25), Train(search_trials=4, device="cpu"), print)
     assert {run.plan["dropout"] for run in runs} == {0.25} and len({run.plan["table_decay"] for run in runs}) > 1
-    student = distill(job, [best_of(runs)] * 2, print).model
+    outcome = distill(job, [best_of(runs)] * 2, print)
+    assert [check["step"] for check in outcome.record.history] == [outcome.record.step]
+    student = outcome.model
     taught = [sigmoid(model.logits(JOB.valid)) for model in (student, best_of(runs).model)]
     assert np.abs(np.subtract(*taught)).mean() < 0.03 and student.recipe == best_of(runs).model.recipe
 

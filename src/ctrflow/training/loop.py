@@ -39,6 +39,8 @@ class Job:
     valid: Examples
     logit_offset: float = 0.0
     calibrate: bool = True
+    stops_early: bool = True
+    """If not, only the last weights are judged."""
     parent: Trained | None = None
     window_rows: int | None = None
     """The rows that `table_decay` is spread over, where a warm start trains on only some of them."""
@@ -177,7 +179,7 @@ class Run:
             record.sweeps += 1
             # A share that falls as 1 / sweeps keeps the average over a fixed part of the run, however long.
             learner.sweep(decay, 1 / (1 + (record.sweeps - 1) * recipe.averaging))
-            checking = record.step % self.check_steps == 0 or record.step == total
+            checking = (job.stops_early and record.step % self.check_steps == 0) or record.step == total
             if checking and not learner.on_cpu:
                 torch.cuda.synchronize()
             record.seconds += time.perf_counter() - started

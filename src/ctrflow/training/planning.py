@@ -47,7 +47,7 @@ def rules(rows: int) -> Plan:
         "averaging": 0.25,
         "dropout": round(0.15 * (1 - size), 3),
         "batch_norm": True,
-        "search_trials": 5 if rows < 100_000 else 3 if rows < 500_000 else 1,
+        "search_trials": 8 if rows < 50_000 else 5 if rows < 100_000 else 3 if rows < 500_000 else 1,
     }
 
 
@@ -139,18 +139,11 @@ def distill(job: Job, runs: list[Outcome], say: Callable[[Outcome], None]) -> Ou
     if len(teachers) < 2:
         return None
     rows = lessons(job, teachers, best.plan["seed"])
-    # Soft labels hold no noise to guard against, so the student is hardly regularised.
+    # Soft labels hold no noise to guard against, so the student is hardly regularised, and never stopped early.
     epochs = max(1, round(best.record.best["epoch"] * len(job.train) / len(rows)))
-    own = {
-        "dropout": 0.0,
-        "table_decay": 0.1,
-        "cooldown": 0.7,
-        "averaging": 0.1,
-        "max_epochs": epochs,
-        "patience": epochs,
-    }
+    own = {"dropout": 0.0, "table_decay": 0.1, "cooldown": 0.7, "averaging": 0.1, "max_epochs": epochs}
     own["batch_size"] = max(512, best.plan["batch_size"])
-    student = follow(replace(job, train=rows, parent=None, window_rows=None), best.plan | own)
+    student = follow(replace(job, train=rows, parent=None, window_rows=None, stops_early=False), best.plan | own)
     say(student)
     # A warm start goes on from these weights with real labels, so it needs the teachers' settings.
     model = replace(student.model, architecture=best.model.architecture, recipe=best.model.recipe)
