@@ -18,8 +18,8 @@ from ctrflow.config.loading import update_file
 from ctrflow.config.project import Project
 from ctrflow.data.simulator import simulate
 from ctrflow.orchestration.pipeline import exclusive_run
+from ctrflow.pipeline.runner import STAGES
 from ctrflow.registry.store import Registry
-from ctrflow.stages.runner import STAGES
 
 SETTINGS = {
     "simulator.rows": 8000,

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import norm
 
-from ctrflow.config.settings import Promote
+from ctrflow.config.sections.operation import Promote
 from ctrflow.evaluation.challenge import Challenge
 from ctrflow.evaluation.metrics import sigmoid
 

@@ -9,7 +9,7 @@ from benchmarks.harness import REFERENCE, criteo_like, hardware, parser, project
 from ctrflow.layout import Examples, Field, Layout
 from ctrflow.models.architecture import Architecture
 from ctrflow.models.layers import HAS_BFLOAT16
-from ctrflow.stages.runner import STAGES
+from ctrflow.pipeline.runner import STAGES
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.recipe import Recipe
 

@@ -17,8 +17,8 @@ from ctrflow.data.schema import Column, FileFormat, Schema
 from ctrflow.data.simulator import simulate
 from ctrflow.files import read_json
 from ctrflow.layout import Examples, Field, Layout
-from ctrflow.orchestration.onboarding import first_settings
-from ctrflow.stages.runner import STAGES
+from ctrflow.onboarding.first_settings import first_settings
+from ctrflow.pipeline.runner import STAGES
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"model.hidden": [16, 8], "train.max_epochs": 3, "train.search_trials": 1}

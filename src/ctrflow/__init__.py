@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ctrflow.errors import CtrflowError, DataError, RejectedError, UsageError
 
 if TYPE_CHECKING:
-    from ctrflow.orchestration.estimator import CTRClassifier
+    from ctrflow.estimator import CTRClassifier
     from ctrflow.scoring.scorer import Scorer, load
 
 __version__ = "0.1.0"
@@ -26,7 +26,7 @@ for _name, _value in {
     os.environ.setdefault(_name, _value)
 
 _HOMES = {
-    "CTRClassifier": "ctrflow.orchestration.estimator",
+    "CTRClassifier": "ctrflow.estimator",
     "Scorer": "ctrflow.scoring.scorer",
     "load": "ctrflow.scoring.scorer",
 }

@@ -16,12 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 from ctrflow.config.loading import parse_key
 from ctrflow.config.project import Project
 from ctrflow.config.rendering import params_text
-from ctrflow.data.memory import Rows, as_arrow, column_names
+from ctrflow.data.in_memory import Rows, as_arrow, column_names
 from ctrflow.errors import DataError
 from ctrflow.evaluation.gate import objections
 from ctrflow.files import write_text
 from ctrflow.layout import Array
-from ctrflow.orchestration.onboarding import first_settings
+from ctrflow.onboarding.first_settings import first_settings
 from ctrflow.scoring.scorer import load
 from ctrflow.stages import encode, export, prepare, train, validate
 from ctrflow.stages.gate import reject

@@ -25,6 +25,8 @@ class Field:
     """Columns of `ids` that it fills: more than one for a multi-valued field."""
     buckets: int = 0
     """Of a numeric field's rows, how many stand for a range of values."""
+    query: str | None = None
+    """For a list that is pooled by attention: the field whose vector asks."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Layout:
     """Numeric fields come first and have equal sizes; crosses come last."""
 
     fields: tuple[Field, ...]
+    dense: int = 0
+    """Inputs that bypass the table. They are the last columns of `values`."""
 
     @cached_property
     def table_rows(self) -> int:

@@ -6,7 +6,7 @@ from ctrflow.config.loading import check_settings, load_settings, parse_assignme
 from ctrflow.config.rendering import params_text, settings_page
 from ctrflow.errors import UsageError
 from ctrflow.machine import cpu_count
-from ctrflow.orchestration.onboarding import first_settings
+from ctrflow.onboarding.first_settings import first_settings
 from tests.helpers import ROOT
 
 FEATURES = {"features": {"a": {"kind": "numeric"}}}

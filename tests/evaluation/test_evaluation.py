@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.decisions import promotion_rate
-from ctrflow.config.settings import Gate, Promote
+from ctrflow.config.sections.operation import Gate, Promote
 from ctrflow.evaluation.calibration import calibrate
 from ctrflow.evaluation.challenge import Challenge
 from ctrflow.evaluation.curves import per_user_auc

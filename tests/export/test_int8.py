@@ -10,7 +10,7 @@ from ctrflow.export import bundling
 from ctrflow.export.folding import Layer, through
 from ctrflow.export.slimming import USUAL_MOVE, factored, without_dead_units
 from ctrflow.models.architecture import Architecture
-from ctrflow.scoring.scorer import Model
+from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.recipe import Recipe
 from tests.helpers import LAYOUT, examples
@@ -66,5 +66,5 @@ def test_the_smallest_graph_within_the_limits_ships(
     shipped, test = bundling.try_int8(wide_model, tmp_path, examples(3000), examples(5000, 1)), examples(5000, 2)
     assert (shipped["precision"], len(shipped["int8_widths"])) == (precision, layers)
     assert [path.name for path in tmp_path.glob("*.onnx")] == [MODEL]
-    moves = Model(tmp_path / MODEL).predict(test.ids, test.values) - sigmoid(wide_model.logits(test))
+    moves = OnnxModel(tmp_path / MODEL).predict(test.ids, test.values) - sigmoid(wide_model.logits(test))
     assert np.abs(moves).mean() < (0.004 if precision == "int8" else 1e-6) and abs(moves.mean()) < 2e-4

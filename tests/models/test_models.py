@@ -15,7 +15,7 @@ from ctrflow.export.mlp import Int8
 from ctrflow.models.architecture import WIRINGS, Architecture
 from ctrflow.models.layers import Dropout, Linear
 from ctrflow.models.network import Network, Pooling, pair_sum
-from ctrflow.scoring.scorer import Model
+from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.live_units import LiveMlp
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.recipe import Recipe
@@ -55,10 +55,10 @@ def test_every_model_learns_saves_exports_and_scores(name, tmp_path):
     assert auc(test.labels, scores, test.weights) > 0.73
     np.testing.assert_allclose(sigmoid(model.logits(test)), scores, atol=1e-5)
     write_float_model(model, tmp_path)
-    np.testing.assert_allclose(Model(tmp_path / MODEL).predict(test.ids, test.values), scores, atol=1e-5)
+    np.testing.assert_allclose(OnnxModel(tmp_path / MODEL).predict(test.ids, test.values), scores, atol=1e-5)
     if model.network.mlp:
         write_graph(model, tmp_path, Int8(folded_layers(model.network.mlp, activation), model.deep_input(test)))
-        assert np.abs(Model(tmp_path / MODEL).predict(test.ids, test.values) - scores).mean() < 0.005
+        assert np.abs(OnnxModel(tmp_path / MODEL).predict(test.ids, test.values) - scores).mean() < 0.005
 
 
 @pytest.mark.parametrize("onednn", sorted({False, torch.backends.mkldnn.is_available()}))

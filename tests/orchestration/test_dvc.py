@@ -10,9 +10,9 @@ import pytest
 from ctrflow.config.project import Project
 from ctrflow.errors import CtrflowError
 from ctrflow.files import write_json
+from ctrflow.pipeline.versioning import track_raw_data
 from ctrflow.registry.pruning import prune_dvc_cache
 from ctrflow.registry.store import Registry
-from ctrflow.stages.versioning import track_raw_data
 from tests.helpers import QUICK_OPTIONS, change, clicks, environment, report, shell, write
 
 NAMES = {"site": "site.id ${x}", "device": 'it\'s {a} "b" $HOME'}

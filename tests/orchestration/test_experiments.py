@@ -26,7 +26,7 @@ def test_compare_writes_the_papers_table(project):
 
 
 def test_tune_resumes_writes_the_winner_and_sweeps(project, monkeypatch):
-    from ctrflow.orchestration import tune
+    from ctrflow.experiments import tune
 
     shell(project.root, "ctrflow", "tune", "--trials", "2", "--budget", "100")
     # The rows are encoded now, so the rest can spare itself DVC's start-up.

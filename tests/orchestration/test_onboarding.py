@@ -6,7 +6,7 @@ import pytest
 
 import ctrflow
 from ctrflow.errors import UsageError
-from ctrflow.orchestration.scaffold import check_target
+from ctrflow.onboarding.scaffold import check_target
 from ctrflow.scoring.batch import Options, score_files
 from tests.helpers import make_project, report, run_stages, write
 

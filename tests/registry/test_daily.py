@@ -13,8 +13,8 @@ import ctrflow
 from ctrflow.config.project import Project
 from ctrflow.errors import DataError, RejectedError, UsageError
 from ctrflow.features.encoder import Encoder
+from ctrflow.pipeline.runner import STAGES
 from ctrflow.registry.store import Registry
-from ctrflow.stages.runner import STAGES
 from tests.helpers import change, clicks, make_project, report, run_stages, shell, write
 
 DAILY = {

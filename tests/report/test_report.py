@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from ctrflow.data.simulator import NOISE, PLANTED_PAIRS
+from ctrflow.pipeline.runner import STAGES
 from ctrflow.report.page import write_report
-from ctrflow.stages.runner import STAGES
 from tests.helpers import clicks, make_project, report, run_stages, shell, write
 
 ATTACK = "<script>alert(1)</script>"

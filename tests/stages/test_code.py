@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from ctrflow.stages.code import PACKAGE, code_hash
-from ctrflow.stages.runner import STAGES
+from ctrflow.pipeline.code_hash import PACKAGE, code_hash
+from ctrflow.pipeline.runner import STAGES
 
 
 @pytest.mark.parametrize(

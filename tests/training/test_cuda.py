@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch import distributed
 
-from ctrflow.config.settings import Model, Train
+from ctrflow.config.sections.model import Model, Train
 from ctrflow.evaluation.metrics import auc
 from ctrflow.export.bundling import check_parity, write_float_model
 from ctrflow.models.architecture import WIRINGS, Architecture
-from ctrflow.scoring.scorer import Model as OnnxModel
+from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.batches import Batches
 from ctrflow.training.learner import Learner
 from ctrflow.training.loop import Job, fit

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ctrflow.config.settings import Model, Train
+from ctrflow.config.sections.model import Model, Train
 from ctrflow.errors import UsageError
 from ctrflow.evaluation.metrics import auc, measure, sigmoid
 from ctrflow.layout import Examples

@@ -31,8 +31,8 @@ def compare(models: str | None, seeds: int) -> None:
     Example:
       ctrflow compare --models fm,ipnn --seeds 5
     """
+    from ctrflow.experiments import compare as comparing
     from ctrflow.models.architecture import WIRINGS
-    from ctrflow.orchestration import compare as comparing
 
     project = Project.find()
     table = comparing.compare(
@@ -73,7 +73,7 @@ def tune(budget: float | None, trials: int | None, sweep: str | None, values: st
       ctrflow tune --sweep model.embedding_dim --values 4,10,32
     """
     from ctrflow.config.loading import parse_yaml, update_file
-    from ctrflow.orchestration import tune as tuning
+    from ctrflow.experiments import tune as tuning
 
     if (values and not sweep) or (sweep and (trials or budget is not None)):
         raise UsageError("--values goes with --sweep; --budget and --trials go without it.")

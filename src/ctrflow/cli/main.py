@@ -1,17 +1,18 @@
 """The `ctrflow` command. Each subcommand imports what it needs when it runs, so `--help` answers at once."""
 
+import logging
 import sys
 
 import click
 
 from ctrflow import __version__
-from ctrflow.cli import experiments, models, pipeline, scoring
+from ctrflow.cli import experiments, export, models, pipeline, scoring
 from ctrflow.errors import CtrflowError
 from ctrflow.machine import keep_freed_memory
 
 COMMANDS = [
     pipeline.init, pipeline.run, pipeline.schedule, scoring.score, models.models, models.promote, models.rollback,
-    experiments.compare, experiments.tune, scoring.explain, models.export, pipeline.stage,
+    experiments.compare, experiments.tune, scoring.explain, export.export, pipeline.stage,
 ]  # fmt: skip
 
 
@@ -38,9 +39,22 @@ def _fail(message: str, code: int) -> None:
     sys.exit(code)
 
 
+def _show_logs() -> None:
+    """What a command did goes to standard output, and warnings to standard error."""
+    news = logging.StreamHandler(sys.stdout)
+    news.addFilter(lambda record: record.levelno < logging.WARNING)
+    warnings = logging.StreamHandler(sys.stderr)
+    warnings.setLevel(logging.WARNING)
+    logger = logging.getLogger("ctrflow")
+    logger.handlers = [news, warnings]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     keep_freed_memory()
+    _show_logs()
     try:
         app(prog_name="ctrflow")
     except CtrflowError as error:

@@ -30,8 +30,8 @@ def init(folder: Path, preset: str | None, assignments: tuple[str, ...], **data:
       ctrflow init ads --data log.csv --set 'features."ad.id".kind=categorical'
     """
     from ctrflow.config.loading import parse_assignment
-    from ctrflow.orchestration.onboarding import first_settings
-    from ctrflow.orchestration.scaffold import check_target, write_project
+    from ctrflow.onboarding.first_settings import first_settings
+    from ctrflow.onboarding.scaffold import check_target, write_project
 
     root = Path(os.path.abspath(folder))
     check_target(root)
@@ -81,6 +81,6 @@ def schedule(cron: str | None, interval: float | None, port: int | None) -> None
 @click.argument("name")
 def stage(name: str) -> None:
     """Run one stage, as dvc.yaml does."""
-    from ctrflow.stages.runner import run_stage
+    from ctrflow.pipeline.runner import run_stage
 
     run_stage(Project.find(), name, lasting_objects)

@@ -105,10 +105,10 @@ def explain(rows: Path | None, model: Path | None) -> None:
 
     from ctrflow.features.dataset import held_out_sample
     from ctrflow.files import read_json_or, write_json
+    from ctrflow.pipeline.runner import STAGES
     from ctrflow.report.explain import contributions, importance, pair_strengths
     from ctrflow.report.page import write_report
     from ctrflow.scoring.scorer import load
-    from ctrflow.stages.runner import STAGES
 
     project, scorer = Project.find(), load(model)
     if not project.encoded.exists():

@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from ctrflow.config.loading import fields_of, parse_yaml
-from ctrflow.config.settings import OPTION_KINDS, Feature, FileFormat, Settings, SideTable
+from ctrflow.config.sections.data import FileFormat, SideTable
+from ctrflow.config.sections.features import OPTION_KINDS, Feature
+from ctrflow.config.settings import Settings
 
 
 def _inline(value: Any) -> str:

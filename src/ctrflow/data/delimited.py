@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from ctrflow.data.raw import RawBlock, Request, plain_name
 from ctrflow.data.schema import MAX_CELL_BYTES, MAX_LINE_CHARACTERS
 from ctrflow.data.sources import text_blocks
-from ctrflow.data.table import RawBlock, Request, plain_name
 from ctrflow.errors import DataError
 
 HEADER_SEARCH_LINES = 40

@@ -15,10 +15,10 @@ import polars as pl
 import pyarrow as pa
 
 from ctrflow.data.delimited import Delimited
-from ctrflow.data.memory import records_table
+from ctrflow.data.in_memory import records_table
+from ctrflow.data.raw import RawBlock, RawFile, Request, match_names
 from ctrflow.data.schema import MAX_COLUMNS
 from ctrflow.data.sources import open_bytes, open_text, read_lines, reading, text_blocks
-from ctrflow.data.table import RawBlock, Request, Table, match_names
 from ctrflow.errors import DataError
 
 HEAD_CHARACTERS = 1 << 18
@@ -149,7 +149,7 @@ def _as_lists(pairs: pl.DataFrame | None, rows: int) -> pa.Array:
 
 
 @contextmanager
-def open_table(path: Path, name: str, request: Request) -> Iterator[Table]:
+def open_raw_file(path: Path, name: str, request: Request) -> Iterator[RawFile]:
     """The content picks the format, so that standard input and files with no extension work too."""
     with reading(name):
         stream = open_bytes(path)
@@ -161,7 +161,7 @@ def open_table(path: Path, name: str, request: Request) -> Iterator[Table]:
         yield table
 
 
-def _table(stream: io.BufferedReader, path: Path, name: str, request: Request) -> Table:
+def _table(stream: io.BufferedReader, path: Path, name: str, request: Request) -> RawFile:
     magic = stream.peek()[:4]
     if magic == b"PAR1" or path.suffix.lower() == ".parquet":
         in_place = path.is_file() and path.suffix.lower() not in (".gz", ".zst")

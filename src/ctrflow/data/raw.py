@@ -37,7 +37,7 @@ class RawBlock:
     semicolons: bool = False
 
 
-class Table(Protocol):
+class RawFile(Protocol):
     names: list[str]
     unit: str
 

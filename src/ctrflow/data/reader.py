@@ -10,11 +10,11 @@ import polars as pl
 import pyarrow as pa
 
 from ctrflow.data.cells import DTYPES, Converter
-from ctrflow.data.formats import open_table
+from ctrflow.data.formats import open_raw_file
 from ctrflow.data.lookup import Lookup, hashes
+from ctrflow.data.raw import RawBlock, Request, match_names
 from ctrflow.data.schema import Column, FileFormat, Schema, SideTable
 from ctrflow.data.sources import partition_values, reading
-from ctrflow.data.table import RawBlock, Request, match_names
 from ctrflow.errors import DataError, suggest
 
 BLOCK_BYTES = 1 << 22
@@ -64,7 +64,7 @@ class Reader:
         label = self.schema.label
         expected = list(dict.fromkeys([*self.schema.names(), *keep, label]))
         features = [column for column in self.needed if column != label]
-        with open_table(path, name, Request(self.schema.format, expected, label, features)) as table:
+        with open_raw_file(path, name, Request(self.schema.format, expected, label, features)) as table:
             constants = {key: value for key, value in partition_values(path).items() if key not in table.names}
             found = self.match([*table.names, *constants], name, keep)
             wanted = [own for own in dict.fromkeys(found.values()) if own not in constants]
@@ -135,7 +135,7 @@ def _whole(column: pa.ChunkedArray) -> pa.Array:
 
 def _read_side_table(table: SideTable, schema: Schema, root: Path) -> Join:
     path = root / table.path
-    with open_table(path, table.path, Request(table.format, schema.names(), "")) as opened:
+    with open_raw_file(path, table.path, Request(table.format, schema.names(), "")) as opened:
         present = match_names(schema.names(), opened.names, table.path)
     columns = [c for c in schema.columns if c.name in present and c.name not in (table.key, schema.label)]
     reader = Reader(Schema([Column(table.key, "text", required=True), *columns], table.key, table.format))

@@ -11,7 +11,7 @@ from ctrflow.data.times import DAY, HOUR
 from ctrflow.layout import Array
 
 if TYPE_CHECKING:
-    from ctrflow.config.settings import Split
+    from ctrflow.config.sections.rows import Split
 
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST, UNUSED = range(4)

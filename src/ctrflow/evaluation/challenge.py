@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ctrflow.config.settings import Promote
+from ctrflow.config.sections.operation import Promote
 from ctrflow.evaluation.intervals import ONE_SIDED_95, auc_estimate, logloss_estimate
 from ctrflow.evaluation.metrics import measure
 from ctrflow.layout import Array

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ctrflow.config.settings import Gate
+from ctrflow.config.sections.operation import Gate
 
 STANDARD_ERRORS = 3
 FEW_CLICKS = 100

@@ -15,7 +15,7 @@ from ctrflow.export.mlp import Int8
 from ctrflow.export.slimming import factored, without_dead_units
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map
-from ctrflow.scoring.scorer import Model
+from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.trained import Trained
 
 PARITY = 1e-5
@@ -42,7 +42,7 @@ def check_parity(model: Trained, examples: Examples, scores: Array) -> float:
 
 
 def _logits(path: Path, examples: Examples) -> Array:
-    model = Model(path)
+    model = OnnxModel(path)
     blocks = (examples[start : start + 4096] for start in range(0, len(examples), 4096))
     logits = ordered_map(lambda block: model.predict(block.ids, block.values, "logit"), blocks, cpu_count())
     return np.concatenate(list(logits)).astype(np.float64)

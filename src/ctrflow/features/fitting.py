@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from ctrflow.config.settings import Encode, Settings
+from ctrflow.config.sections.features import Encode
+from ctrflow.config.settings import Settings
 from ctrflow.errors import UsageError
 from ctrflow.features.counting import Counts
 from ctrflow.features.encoder import CALENDAR, KIND_ORDER, Encoder, Feature

@@ -9,11 +9,11 @@ from ctrflow.config.loading import Key, assign, check_settings
 from ctrflow.config.presets import PRESETS
 from ctrflow.config.settings import Settings
 from ctrflow.data import simulator
-from ctrflow.data.proposal import LABEL_NAMES, Sample, has_time_name, propose, sample_files
+from ctrflow.data.raw import Request, match_names
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.sources import list_files
-from ctrflow.data.table import Request, match_names
 from ctrflow.errors import DataError, UsageError, suggest
+from ctrflow.onboarding.proposal import LABEL_NAMES, Sample, has_time_name, propose, sample_files
 
 
 @dataclass

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from ctrflow.data.cells import Converter
 from ctrflow.data.delimited import Delimited
-from ctrflow.data.formats import Sparse, open_table
+from ctrflow.data.formats import Sparse, open_raw_file
+from ctrflow.data.raw import Request, match_names
 from ctrflow.data.schema import Column
 from ctrflow.data.sources import partition_values, reading
-from ctrflow.data.table import Request, match_names
 
 LABEL_NAMES = ["click", "clicked", "is_click", "label", "clk", "target", "y"]
 SAMPLE_BYTES, SAMPLE_FILES = 1 << 24, 8
@@ -57,7 +57,7 @@ def sample_files(files: list[Path], request: Request) -> Sample:
     chosen = files[:: -(-len(files) // SAMPLE_FILES)]
     sample, columns = Sample({}, Converter(request.format.decimal_mark())), dict[str, list[pa.Array]]()
     for path in chosen:
-        with open_table(path, str(path), request) as table, reading(str(path)):
+        with open_raw_file(path, str(path), request) as table, reading(str(path)):
             names = list(match_names(table.names, table.names, str(path)))
             first = next(table.blocks(names, SAMPLE_BYTES // len(chosen)), None)
             if not columns and isinstance(table, Delimited):

@@ -10,7 +10,7 @@ from ctrflow.config.rendering import params_text
 from ctrflow.config.settings import Settings
 from ctrflow.errors import UsageError
 from ctrflow.files import write_text
-from ctrflow.stages.versioning import track_raw_data
+from ctrflow.pipeline.versioning import track_raw_data
 
 TEMPLATES = ("dvc.yaml", "prefect.yaml", "flows/retrain.py", "flows/score_inbox.py")
 

@@ -1,1 +1,1 @@
-"""Whatever runs several stages: Prefect flows, schedules and experiments."""
+"""Run the stages through DVC and Prefect, once or on a schedule."""

@@ -19,7 +19,7 @@ from ctrflow.locks import locked
 from ctrflow.orchestration.tether import tethered
 
 LOOPBACK, USUAL_PORT, START_SECONDS = "127.0.0.1", 4200, 180
-_SERVING = [sys.executable, "-m", "ctrflow.orchestration.serving"]
+_SERVING = [sys.executable, "-m", "ctrflow.orchestration.flow_runner"]
 
 
 def _configure(project: Project) -> str | None:

@@ -13,7 +13,7 @@ from ctrflow.errors import CtrflowError, UsageError, error_for
 from ctrflow.files import read_json_or
 from ctrflow.locks import locked
 from ctrflow.orchestration.tether import tethered
-from ctrflow.stages.runner import UNATTENDED
+from ctrflow.pipeline.runner import UNATTENDED
 
 _DVC_ADVICE = ("To track the changes", "git add ", "To enable auto", "dvc config core.autostage", "Use `dvc push`")
 

@@ -14,12 +14,12 @@ from ctrflow.data.splits import time_window
 from ctrflow.errors import DataError
 from ctrflow.files import fingerprint, read_json
 from ctrflow.machine import worker_threads
-from ctrflow.stages.code import code_hash
-from ctrflow.stages.engine import mapper
+from ctrflow.pipeline.code_hash import code_hash
+from ctrflow.pipeline.engine import mapper
 from ctrflow.validation.profile import merge_profiles, profile_rows
 
 
-class Sources:
+class RunInputs:
     def __init__(self, project: Project) -> None:
         self.project, self.settings = project, project.settings
         self.schema = Schema.of(self.settings)

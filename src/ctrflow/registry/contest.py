@@ -6,29 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ctrflow.config.settings import Promote
-from ctrflow.data.splits import TEST, Splitter
+from ctrflow.config.sections.operation import Promote
 from ctrflow.errors import DataError
 from ctrflow.evaluation.challenge import Challenge
 from ctrflow.evaluation.intervals import thinning
-from ctrflow.features.dataset import PLACE, SALT
-from ctrflow.layout import Array, Examples
+from ctrflow.layout import Examples
 from ctrflow.machine import cpu_count, ordered_map
+from ctrflow.registry.seen import unseen_by
 from ctrflow.scoring.scorer import Scorer
 
 LEAST_OF_A_CLASS = 10
 OVERRIDE = "`ctrflow promote` overrides this."
-
-
-def unseen_by(lineage: dict[str, Any], rows: pl.DataFrame, time: str | None) -> Array:
-    """Which rows a model neither trained nor validated on."""
-    splitter, salts = Splitter(**lineage["splitter"]), rows[SALT].to_numpy()
-    if splitter.method == "time" and time:
-        return rows[time].to_numpy() >= splitter.cuts[TEST]
-    unseen = ~np.isin(salts, [file["salt"] for file in lineage["files"] if file["role"] != "test"])
-    if splitter.method == "random":
-        unseen |= splitter.at_random(rows[PLACE].to_numpy(), salts) == TEST
-    return unseen
 
 
 def precedence(champion: dict[str, Any], challenger: dict[str, Any]) -> list[str] | None:

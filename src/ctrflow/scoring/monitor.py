@@ -30,7 +30,7 @@ class Seen:
     """For each field, a note on an unknown value that is nearly a known one."""
 
 
-class Watch:
+class DriftMonitor:
     def __init__(self, scorer: Scorer) -> None:
         self.encoder = scorer.encoder
         self.features, self.profile = scorer.encoder.features, scorer.manifest["profile"]

@@ -13,14 +13,14 @@ from ctrflow.cluster import connect
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import CtrflowError, UsageError
 from ctrflow.scoring.batch import Options, Scored, blocks_of, score_block
+from ctrflow.scoring.monitor import DriftMonitor
 from ctrflow.scoring.scorer import Scorer
-from ctrflow.scoring.watch import Watch
 
 
 class _Worker:
     def __init__(self, folder: Path, format: dict[str, Any], device: str, options: Options) -> None:
         self.scorer, self.options = Scorer(Bundle.open(folder), device, **format), options
-        self.watch = Watch(self.scorer)
+        self.monitor = DriftMonitor(self.scorer)
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
         def row(result: Scored | CtrflowError) -> dict[str, Any]:
@@ -28,7 +28,7 @@ class _Worker:
 
         try:
             for parse in blocks_of(self.scorer, [Path(path) for path in batch["item"]], self.options):
-                yield row(score_block(self.scorer, self.watch, self.options, parse()))
+                yield row(score_block(self.scorer, self.monitor, self.options, parse()))
         except CtrflowError as error:
             yield row(error)
 

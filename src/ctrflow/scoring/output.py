@@ -9,7 +9,7 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.memory import cell_text
+from ctrflow.data.in_memory import cell_text
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
 from ctrflow.files import atomic

@@ -15,10 +15,10 @@ import pyarrow as pa
 from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file
 from ctrflow.bundle.pointer import resolve
 from ctrflow.data.cells import Converter
-from ctrflow.data.memory import Rows, as_arrow, as_records, cell_text, column_names
+from ctrflow.data.in_memory import Rows, as_arrow, as_records, cell_text, column_names
+from ctrflow.data.raw import RawBlock
 from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
-from ctrflow.data.table import RawBlock
 from ctrflow.errors import UsageError
 from ctrflow.features.encoder import Encoder
 from ctrflow.layout import Array
@@ -30,7 +30,7 @@ BLOCK_CELLS = 600_000
 FEW_RECORDS = 20
 
 
-class Model:
+class OnnxModel:
     """The ONNX graph. Each call runs on its caller's thread, so callers decide how many cores work."""
 
     def __init__(self, path: Path, device: str = "cpu") -> None:
@@ -54,7 +54,7 @@ class Model:
 class Scorer:
     def __init__(self, bundle: Bundle, device: str = "cpu", **format: Any) -> None:
         self.bundle, self.manifest, self.device = bundle, bundle.manifest, device
-        self.encoder, self.model = Encoder.load(bundle.folder), Model(bundle.folder / MODEL, device)
+        self.encoder, self.model = Encoder.load(bundle.folder), OnnxModel(bundle.folder / MODEL, device)
         schema = Schema.from_json(self.manifest["schema"])
         joins = [
             Join(table.key, pl.read_parquet((bundle.folder / side_table_file(number)).read_bytes()))

@@ -21,13 +21,13 @@ from ctrflow.features.fitting import chosen, fit_encoder, planned_features
 from ctrflow.files import atomic, read_json, remove, write_json
 from ctrflow.layout import Array
 from ctrflow.machine import Map
-from ctrflow.stages.engine import mapper
-from ctrflow.stages.sources import Sources
+from ctrflow.pipeline.engine import mapper
+from ctrflow.pipeline.run_inputs import RunInputs
 
 LEAST_OF_A_CLASS = 10
 
 
-def _splitter(sources: Sources, shards: list[list[Part]], run: Map) -> Splitter:
+def _splitter(sources: RunInputs, shards: list[list[Part]], run: Map) -> Splitter:
     split, time = sources.settings.split, sources.settings.data.time
     splitter = Splitter(sources.settings.split_method, split.seed, split.valid, split.test)
     if not (sources.window and time):
@@ -41,7 +41,7 @@ def _splitter(sources: Sources, shards: list[list[Part]], run: Map) -> Splitter:
     return replace(splitter, cuts=time_cuts(counts, sources.window, split))
 
 
-def _refuse_thin_splits(by_label: Array, sources: Sources) -> None:
+def _refuse_thin_splits(by_label: Array, sources: RunInputs) -> None:
     for split, (others, clicks) in zip(SPLITS, by_label, strict=True):
         if min(others, clicks) < LEAST_OF_A_CLASS:
             raise DataError(
@@ -53,7 +53,7 @@ def _refuse_thin_splits(by_label: Array, sources: Sources) -> None:
 
 
 def _encode(project: Project, folder: Path) -> dict[str, Any]:
-    settings, sources, run = project.settings, Sources(project), mapper(project.settings)
+    settings, sources, run = project.settings, RunInputs(project), mapper(project.settings)
     data, planned, pin = settings.data, planned_features(settings), read_json(project.pin)
     shards = shards_of((part for file in sources.in_use for part in file.parts()), len(sources.schema.columns))
     splitter = _splitter(sources, shards, run)

@@ -12,11 +12,11 @@ from ctrflow.data.sources import list_files
 from ctrflow.errors import CtrflowError, DataError
 from ctrflow.features.encoder import DESCRIPTION, VOCABULARY
 from ctrflow.files import atomic, fingerprint, read_json_or, write_json, write_text
+from ctrflow.pipeline.code_hash import code_hash
+from ctrflow.pipeline.runner import STAGES, UNATTENDED, in_experiment
+from ctrflow.pipeline.versioning import track_raw_data
 from ctrflow.registry.pruning import prune_dvc_cache, remove_drafts
 from ctrflow.registry.store import Registry
-from ctrflow.stages.code import code_hash
-from ctrflow.stages.runner import STAGES, UNATTENDED, in_experiment
-from ctrflow.stages.versioning import track_raw_data
 from ctrflow.training.memory import check_memory
 
 SIMULATED = "build/simulated"

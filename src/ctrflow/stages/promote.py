@@ -7,9 +7,9 @@ from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError, UsageError
 from ctrflow.evaluation.gate import objections
 from ctrflow.files import read_json, read_json_or, write_json
+from ctrflow.pipeline.runner import in_experiment
 from ctrflow.registry.store import Registry
 from ctrflow.stages.gate import reject
-from ctrflow.stages.runner import in_experiment
 
 
 def _decide(project: Project, registry: Registry, candidate: Bundle) -> tuple[list[str], dict[str, Any] | None]:

@@ -9,9 +9,9 @@ from ctrflow.config.project import Project
 from ctrflow.data.parsed import REJECTS, ParsedFile, describe
 from ctrflow.errors import DataError, UsageError
 from ctrflow.files import atomic, read_json_or, write_json
+from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.registry.pruning import prune_parsed
 from ctrflow.scoring.scorer import Scorer
-from ctrflow.stages.sources import Sources
 from ctrflow.validation.custom import check_custom, parse_expectation
 from ctrflow.validation.feed import FeedCheck, check_feed
 from ctrflow.validation.judge import Judge
@@ -22,7 +22,7 @@ from ctrflow.validation.suite import Check, check_profiles
 FAILURES_SHOWN = 10
 
 
-def _check_leaks(sources: Sources) -> Check:
+def _check_leaks(sources: RunInputs) -> Check:
     schema, files, settings = sources.schema, sources.in_use, sources.settings
     inputs = [name for name, feature in settings.features.items() if feature.kind not in ("ignore", "cross")]
     suspects = [name for name in inputs if name not in (*settings.validation.allow_leaks, settings.data.time)]
@@ -35,7 +35,7 @@ def _check_leaks(sources: Sources) -> Check:
     return Check(f"leaks (on {len(rows):,} rows)", leaks)
 
 
-def _check_feeds(project: Project, sources: Sources) -> tuple[list[str], list[str]]:
+def _check_feeds(project: Project, sources: RunInputs) -> tuple[list[str], list[str]]:
     """-> what is broken, and what has drifted, in the files that the champion has not seen"""
     broken, drift, champion = list[str](), list[str](), None
     if not (folder := champion_bundle(project.registry)):
@@ -79,7 +79,7 @@ def _entry(file: ParsedFile, label: str) -> dict[str, Any]:
 
 
 def run(project: Project) -> None:
-    rules, sources = project.settings.validation, Sources(project)
+    rules, sources = project.settings.validation, RunInputs(project)
     schema = sources.schema
     customs = [parse_expectation(entry, schema) for entry in rules.expectations]
     files, judge = sources.in_use, Judge()

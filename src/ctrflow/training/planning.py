@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ctrflow.config.settings import Model, Train
+from ctrflow.config.sections.model import Model, Train
 from ctrflow.errors import UsageError
 from ctrflow.models.architecture import WIRINGS, Architecture
 from ctrflow.models.layers import HAS_BFLOAT16

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from ctrflow.data.parsed import ParsedFile, read_part
 from ctrflow.features.drift import ENOUGH_VALUES, missing_share
+from ctrflow.scoring.monitor import DriftMonitor
 from ctrflow.scoring.scorer import Scorer
-from ctrflow.scoring.watch import Watch
 
 BROKEN_MISSING_RISE, BROKEN_RATE_FACTOR, BROKEN_ROW_SHARE = 0.5, 3, 0.1
 NOTABLE_RATE_FACTOR, NOTABLE_ROW_FACTOR = 1.2, 2
@@ -19,12 +19,12 @@ class FeedCheck:
 
 
 def check_feed(champion: Scorer, file: ParsedFile, label: str) -> FeedCheck:
-    watch, check, lineage = Watch(champion), FeedCheck(), champion.manifest["lineage"]
+    monitor, check, lineage = DriftMonitor(champion), FeedCheck(), champion.manifest["lineage"]
     for part in file.parts():
         for rows in map(champion.reader.conform, read_part(part).iter_slices(16_384)):
-            watch.add(watch.look(rows, *champion.encoder.encode(rows)))
-    check.broken += watch.broken_fields()
-    for drift in watch.drifts():
+            monitor.add(monitor.look(rows, *champion.encoder.encode(rows)))
+    check.broken += monitor.broken_fields()
+    for drift in monitor.drifts():
         before, now = missing_share(drift.before), missing_share(drift.now)
         gone = now - before > BROKEN_MISSING_RISE or (now == 1 and before < 0.9)
         if gone and drift.now.sum() >= ENOUGH_VALUES:

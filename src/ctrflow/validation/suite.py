@@ -8,7 +8,7 @@ import great_expectations.expectations as gxe
 import numpy as np
 import pandas as pd
 
-from ctrflow.config.settings import Validate
+from ctrflow.config.sections.rows import Validate
 from ctrflow.data.cells import DTYPES
 from ctrflow.data.parsed import ParsedFile, describe, read_part
 from ctrflow.data.schema import Schema

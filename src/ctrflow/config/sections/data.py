@@ -1,0 +1,43 @@
+"""Where the log is, and how to read it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ctrflow.config.sections.base import Count, Name, Portion, Section, Share, setting
+
+
+class FileFormat(Section):
+    columns: list[Name] | None = setting(None, "Column names, for files that have no header.")
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = setting(
+        None, "The separator to try first. null finds it."
+    )
+    encoding: str | None = setting(None, "Text encoding, such as cp1251. null finds UTF-8, UTF-16 or cp1252.")
+    quoted: bool = setting(True, 'false makes " an ordinary character.')
+    decimal_comma: bool | None = setting(None, "true: 1.234,5. false: 1234.5. null finds it in files with semicolons.")
+
+
+class SideTable(FileFormat):
+    path: str = Field(description="A file with one row for each key.")
+    key: Name = Field(description="The column, in both the log and this file, to join on.")
+
+
+class Data(FileFormat):
+    path: str | None = setting(None, "A file, folder or glob. null uses the simulator.")
+    valid: str | None = setting(None, "Your own validation rows; give with `test`.")
+    test: str | None = setting(None, "Your own test rows; give with `valid`.")
+    label: Name = setting("click", "The label column: 0/1, -1/1, true/false or yes/no.")
+    positive: Name | list[Name] | None = setting(None, "The label value, or values, that count as a click.")
+    threshold: float | None = setting(None, "A numeric label counts as a click from this value up.")
+    time: Name | None = setting(None, "The time column. With one, the split is by time.")
+    time_format: str | None = setting(None, "Its format, such as YYMMDDHH or %d/%m/%Y. null reads ISO and epoch.")
+    weight: Name | None = setting(None, "A column of row weights, for the loss and the metrics.")
+    negatives_kept: Portion = setting(1.0, "The share of non-clicks that your logging kept.")
+    max_bad_rows: Share = setting(0.0, "The share of a file's rows that may be set aside as unreadable.")
+    side_tables: list[SideTable] = setting([], "Tables of users or items, joined by key.")
+
+
+class Simulator(Section):
+    rows: Count = setting(200_000, "Rows in all.")
+    days: Count = setting(8, "Days, one file each.")
+    seed: Annotated[int, Field(ge=0)] = setting(0, "Seed of the rows; the planted effects stay the same.")

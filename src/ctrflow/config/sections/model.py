@@ -1,0 +1,40 @@
+"""The network, its training and its export."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ctrflow.config.sections.base import Auto, Count, Dropout, NonNegative, Positive, Section, Share, setting
+
+ModelName = Literal["lr", "fm", "dnn", "fnn", "ipnn", "opnn", "pnn", "lr_dnn", "wide_deep", "fm_dnn", "deepfm"]
+
+
+class Model(Section):
+    name: ModelName = setting("deepfm", "Which model of the DeepFM paper.")
+    embedding_dim: Annotated[int, Field(ge=1, le=256)] = setting(10, "Length k of each vector.")
+    hidden: Annotated[list[Count], Field(min_length=1)] = setting([256, 128], "Width of each MLP layer.")
+    activation: Literal["relu", "tanh", "sigmoid"] = setting("relu", "Activation of the MLP.")
+    dropout: Dropout | Auto = setting("auto", "Share of the MLP's units dropped in training.")
+    batch_norm: bool | Auto = setting("auto", "Batch norm after each MLP layer.")
+
+
+class Train(Section):
+    batch_size: Annotated[int, Field(ge=2)] | Auto = setting("auto", "Rows in a step.")
+    max_epochs: Count | Auto = setting("auto", "Most passes over the training rows.")
+    patience: Positive | Auto = setting("auto", "Stop after this many epochs with no better validation logloss.")
+    learning_rate: Positive | Auto = setting("auto", "Adam's rate, for all but the table.")
+    table_learning_rate: Positive | Auto = setting("auto", "Size of a table row's step.")
+    table_decay: NonNegative | Auto = setting("auto", "Every row shrinks by exp(-table_decay) an epoch.")
+    cooldown: Share | Auto = setting("auto", "The last share of max_epochs, in which the rates fall to zero.")
+    averaging: Share | Auto = setting("auto", "About how much of the run so far the kept weights average.")
+    search_trials: Count | Auto = setting("auto", "Most runs that choose the auto settings; 1 uses the rules alone.")
+    distill: bool = setting(True, "Teach one network the mean of the search's good runs, and ship that.")
+    calibrate: bool = setting(True, "Rescale the logit where the validation rows show a need.")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = setting(0, "Seed of the weights, the shuffle and dropout.")
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto uses CUDA where there is one.")
+    precision: Literal["auto", "bfloat16", "float32"] = setting("auto", "auto uses bfloat16 where it is native.")
+    checkpoint_seconds: NonNegative = setting(60.0, "Least time between checkpoints.")
+
+
+class Export(Section):
+    precision: Literal["auto", "float32"] = setting("auto", "auto ships an int8 MLP if it scores the same.")

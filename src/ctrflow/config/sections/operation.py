@@ -1,0 +1,42 @@
+"""The gate, promotion, the report, and where and when runs happen."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ctrflow.config.sections.base import Count, Name, NonNegative, Positive, Section, Share, setting
+
+
+class Gate(Section):
+    min_auc: Share = setting(0.52, "Lowest test AUC.")
+    max_logloss: Positive | None = setting(None, "Highest test logloss.")
+    max_normalized_entropy: Positive = setting(0.999, "Highest logloss, as a share of the average click rate's.")
+    max_calibration_error: Positive = setting(
+        0.25, "How far predicted over observed clicks may be from 1, beyond noise."
+    )
+    significant: bool = setting(True, "The AUC must be above 0.5 by three standard errors.")
+
+
+class Promote(Section):
+    auc_margin: NonNegative = setting(0.002, "A challenger must be surely no more than this worse in AUC.")
+    logloss_margin: NonNegative = setting(0.005, "The same for logloss, as a share of the champion's.")
+    calibration_margin: NonNegative = setting(0.05, "How much further from 1 its predicted over observed may be.")
+    slices: list[Name] = setting([], "Columns in whose common values it must not be clearly worse.")
+    slice_margin: NonNegative = setting(0.01, "Clearly worse: by this share of the slice's logloss.")
+    keep: Annotated[int, Field(ge=2)] = setting(5, "Versions that pruning keeps.")
+
+
+class Report(Section):
+    user: Name | None = setting(None, "The column for per-user AUC.")
+
+
+class Schedule(Section):
+    quiet_seconds: NonNegative = setting(30.0, "A file is ready when unchanged this long, or beside its marker.")
+    inbox: str = setting("inbox", "Folder of files to score.")
+    outbox: str = setting("scores", "Folder for their scores.")
+    keep: list[Name] = setting([], "Columns to copy beside those scores.")
+
+
+class Ray(Section):
+    address: str | None = setting(None, "The cluster to join. null starts one on loopback.")
+    workers: Count = setting(2, "Training workers.")

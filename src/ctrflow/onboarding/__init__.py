@@ -1,0 +1,1 @@
+"""Start a project, and bring an older one up to date."""

@@ -1,0 +1,1 @@
+"""What the stages share: running one, its inputs, its engine, and versioning."""
