@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from ctrflow.layout import MISSING, RESERVED, Array
 
@@ -14,6 +15,30 @@ _UNSURE = -1
 def as_float32(numbers: Array) -> Array:
     with np.errstate(over="ignore"):
         return numbers.astype(np.float32)
+
+
+def rounded(numbers: pl.Series) -> pl.Series:
+    """To 16 significant bits, downwards, which bounds the distinct values and leaves small integers exact."""
+    finite = np.nan_to_num(as_float32(numbers.drop_nulls().to_numpy()))
+    finite += np.float32(0)  # Makes 0.0 of -0.0.
+    bits = finite.view(np.uint32)
+    away_from_zero = np.where((finite < 0) & (finite > -3e38), np.uint32(0xFF), np.uint32(0))
+    return pl.Series(((bits + away_from_zero) & np.uint32(0xFFFFFF00)).view(np.float32))
+
+
+def equal_count_edges(totals: pl.DataFrame, buckets: int) -> list[float]:
+    """Buckets of about equal counts, in which a very common value has one to itself."""
+    totals = totals.sort("value")
+    values = totals["value"].to_numpy()
+    if len(values) > buckets:
+        counts = totals["count"].to_numpy().astype(float)
+        # No value may fill more than one bucket. Capping one lowers the total, and so the cap.
+        for _ in range(20):
+            counts = np.minimum(counts, counts.sum() / buckets)
+        rank = (np.cumsum(counts) - counts / 2) / counts.sum()
+        bucket = (rank * buckets).astype(int)
+        values = values[np.diff(bucket, prepend=-1) > 0]
+    return [float(value) for value in values[1:]]
 
 
 class Buckets:
@@ -29,7 +54,8 @@ class Buckets:
     def _by_leading_bits(self) -> Array:
         """The place of all the floats that share their first 16 bits, where they all have the same."""
         first = np.arange(1 << 16, dtype=np.uint32) << 16
-        low, high = (self._search(bits.view(np.float32)) for bits in (first, first | 0xFFFF))
+        low = self._search(first.view(np.float32))
+        high = self._search((first | 0xFFFF).view(np.float32))
         return np.where(low == high, low, np.int16(_UNSURE))
 
     def places(self, numbers: Array) -> Array:

@@ -1,0 +1,17 @@
+"""One class for each kind of feature. `KINDS` is in the order of the fields: numbers first, crosses last."""
+
+from typing import Any
+
+from ctrflow.features.kinds.base import Feature
+from ctrflow.features.kinds.calendar import Hour, Weekday
+from ctrflow.features.kinds.categorical import Categorical
+from ctrflow.features.kinds.cross import Cross
+from ctrflow.features.kinds.multi import Multi
+from ctrflow.features.kinds.numeric import Numeric
+
+KINDS: tuple[type[Feature], ...] = (Numeric, Categorical, Hour, Weekday, Multi, Cross)
+
+
+def feature_from_json(saved: dict[str, Any]) -> Feature:
+    kind = next(kind for kind in KINDS if kind.kind == saved["kind"])
+    return kind.from_json(saved)
