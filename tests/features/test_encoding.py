@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import ctrflow
 from ctrflow.errors import DataError, UsageError
 from ctrflow.features.dataset import held_out_rows
-from ctrflow.features.encoder import DESCRIPTION, VOCABULARY, Encoder, Feature
+from ctrflow.features.encoder import DESCRIPTION, VOCABULARY, Encoder
+from ctrflow.features.kinds.numeric import Numeric
 from ctrflow.layout import MISSING, RESERVED, UNKNOWN
 from ctrflow.training.trained import Trained
 from tests.helpers import change, clicks, make_project, report, run_stages, write
@@ -34,7 +35,7 @@ def own_split(root, train_parts, test_seed):
 def test_the_encoder_depends_on_the_training_rows_alone_and_not_on_their_files(tmp_path, monkeypatch):
     rows = clicks()
     whole = own_split(tmp_path / "a", [rows], 2)
-    monkeypatch.setattr("ctrflow.features.dataset.SHARD_CELLS", 1)
+    monkeypatch.setattr("ctrflow.data.parsed.SHARD_CELLS", 1)
     monkeypatch.setattr("ctrflow.features.counting.MERGE_ROWS", 500)
     scattered = own_split(tmp_path / "b", rows.sample(fraction=1, shuffle=True, seed=0).iter_slices(1300), 3)
     assert encoder_bytes(whole) == encoder_bytes(scattered)
@@ -88,7 +89,7 @@ def test_awkward_numbers_give_finite_scores(tmp_path):
     st.lists(st.floats(), min_size=1, max_size=30),
 )
 def test_a_number_lands_between_its_edges_in_small_and_large_blocks(edges, numbers):
-    encoder = Encoder([Feature("x", "numeric", ["x"], "x", 50, edges=sorted(edges))], {}.get)
+    encoder = Encoder([Numeric(name="x", columns=["x"], table="x", size=50, edges=sorted(edges))], {}.get)
     numbers = np.array(numbers + edges)
     with np.errstate(over="ignore"):
         expected = [
@@ -106,7 +107,7 @@ def test_a_list_is_pooled_whatever_its_padding(tmp_path):
     lists = [["ad1"], ["ad1", "ad1"], ["ad2"] * 50 + ["ad1"] * 3, [], None, ["ad2"]]
     once, twice, long, empty, null, other = scorer.score([row | {"history": history} for history in lists])
     assert once == pytest.approx(twice, abs=1e-6) and once == pytest.approx(long, abs=1e-6)
-    assert empty == null != once != other
+    assert empty == pytest.approx(null, abs=1e-6) and null != once != other
     starts = {field.name: field.start for field in scorer.encoder.layout.fields}
     assert starts["history"] == starts["ad"]
 

@@ -1,25 +1,20 @@
-"""Raw files, parsed once into typed Parquet and known by their content."""
+"""Raw files as they are kept once parsed: typed Parquet parts and a summary, in a folder named by their content."""
 
-import json
-import os
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from ctrflow.config.project import Project
-from ctrflow.data.content import content_hash
-from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, Reader
-from ctrflow.errors import DataError
-from ctrflow.files import atomic, read_json
-from ctrflow.machine import ordered_map
+from ctrflow.data.profile import ColumnProfile, Profile
+from ctrflow.files import fingerprint, read_json, write_json
 
 REJECTS = "rejects.jsonl"
-_SALT_ROWS, _TINY_FILE_ROWS = 1000, 100
+SUMMARY = "summary.json"
+HOURS = "hours.arrow"
+SHARD_CELLS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +29,35 @@ class Input:
 
 @dataclass(frozen=True)
 class Part:
+    """One block of a file's typed rows."""
+
     path: Path
+    source: Input
     first_row: int
     rows: int
-    salt: int
-    role: str
+
+
+@dataclass(frozen=True)
+class FileSummary:
+    rows: int
+    clicks: int
+    bad_rows: int
+    parts: list[int]
+    """The rows of each part."""
+    absent: dict[str, str]
+    """Each column that the file lacks, with the error to give if it should have had it."""
+    checksum: str
+    """The sum of the rows' content hashes. It shows whether a change of settings has changed them."""
+    profile: Profile
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / SUMMARY, asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "FileSummary":
+        saved = read_json(folder / SUMMARY)
+        saved["profile"] = {name: ColumnProfile(**column) for name, column in saved["profile"].items()}
+        return cls(**saved)
 
 
 @dataclass(frozen=True)
@@ -47,84 +66,70 @@ class ParsedFile:
     folder: Path
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = read_json(self.folder / "summary.json")
-        return summary
+    def summary(self) -> FileSummary:
+        return FileSummary.load(self.folder)
+
+    @cached_property
+    def hours(self) -> pl.DataFrame:
+        """As `timeline.count_hours` gives them. Only a log with a time has these."""
+        return pl.read_ipc((self.folder / HOURS).read_bytes())
 
     @property
-    def is_whole(self) -> bool:
+    def has_summary(self) -> bool:
+        return (self.folder / SUMMARY).exists()
+
+    @property
+    def has_rows(self) -> bool:
         """Pruning removes the rows of a file that has left the window, and keeps its summary."""
-        return self.is_known and all(part.path.exists() for part in self.parts())
-
-    @property
-    def is_known(self) -> bool:
-        return (self.folder / "summary.json").exists()
+        return self.has_summary and all(part.path.exists() for part in self.parts())
 
     def parts(self) -> Iterator[Part]:
-        summary, first_row = self.summary, 0
-        for number, rows in enumerate(summary["parts"]):
-            yield Part(_part_path(self.folder, number), first_row, rows, self.salt, self.source.role)
+        first_row = 0
+        for number, rows in enumerate(self.summary.parts):
+            yield Part(part_path(self.folder, number), self.source, first_row, rows)
             first_row += rows
 
-    @property
-    def salt(self) -> int:
-        """Tells files apart in the random split, yet survives renaming, appending and a change of format."""
-        tiny = self.summary["rows"] < _TINY_FILE_ROWS
-        return zlib.crc32(os.fsencode(self.source.path)) if tiny else int(self.summary["salt"])
+    def verdict_path(self, check: str, *depends_on: Any) -> Path:
+        """Where a check keeps its verdict on this file. Name the check's code among what it depends on."""
+        return self.folder / f"{check}-{fingerprint(*depends_on)}.json"
+
+
+Shard = list[Part]
+
+
+def shards_of(files: Iterable[ParsedFile], columns: int) -> list[Shard]:
+    """Runs of parts, each enough work to be worth a task."""
+    shards: list[Shard] = []
+    cells = SHARD_CELLS
+    for file in files:
+        for part in file.parts():
+            if cells >= SHARD_CELLS:
+                shards.append([])
+                cells = 0
+            shards[-1].append(part)
+            cells += part.rows * max(columns, 10)
+    return shards
 
 
 def describe(files: list[ParsedFile]) -> str:
-    return files[0].source.path + f" and {len(files) - 1} more files" * (len(files) > 1)
+    if len(files) == 1:
+        return files[0].source.path
+    return f"{files[0].source.path} and {len(files) - 1} more files"
 
 
-def read_part(part: Part, columns: list[str] | None = None) -> pl.DataFrame:
-    with part.path.open("rb") as file:
-        return pl.read_parquet(file, columns=columns)
-
-
-def _part_path(folder: Path, number: int) -> Path:
+def part_path(folder: Path, number: int) -> Path:
     return folder / f"part-{number:05}.parquet"
 
 
-def parse_file(
-    file: ParsedFile,
-    root: Path,
-    reader: Reader,
-    max_bad_share: float,
-    profile: Callable[[pl.DataFrame], Any],
-    merge: Callable[[list[Any]], Any],
-    threads: int,
-) -> None:
-    """Write the file's typed rows, its rejects, and a summary with the merged profile of its blocks."""
-    name, path = file.source.path, root / file.source.path
+def read_rows(path: Path, columns: Iterable[str] | None = None) -> pl.DataFrame:
+    # Opened here, because Polars would take [ or * in a path for a glob.
+    with path.open("rb") as file:
+        return pl.read_parquet(file, columns=None if columns is None else list(dict.fromkeys(columns)))
 
-    def write(numbered: tuple[int, Callable[[], Block]]) -> tuple[int, bytes, list[str], Any]:
-        block = numbered[1]()
-        if not max_bad_share:
-            block.refuse_bad_rows("To set a few such rows aside, raise data.max_bad_rows.")
-        rows = block.rows.filter(~pl.int_range(pl.len()).is_in(list(block.bad))) if block.bad else block.rows
-        rows = rows.with_columns(pl.col(pl.Float64).fill_nan(None))
-        rows.write_parquet(_part_path(draft, numbered[0]), compression="lz4", statistics=False)
-        labels = rows[reader.schema.label].head(_SALT_ROWS).to_numpy().tobytes()
-        return len(rows), labels, [block.bad[row] for row in sorted(block.bad)], profile(rows)
 
-    with atomic(file.folder) as draft:
-        draft.mkdir()
-        parts, labels, bad_rows, first_bad, profiles = [], b"", 0, list[str](), list[Any]()
-        blocks = enumerate(reader.blocks(path, name, size=4 * BLOCK_BYTES))
-        with (draft / REJECTS).open("w") as rejects:
-            for rows, first_labels, bad, block_profile in ordered_map(write, blocks, threads):
-                parts.append(rows)
-                profiles = [merge([*profiles, block_profile])]
-                labels, first_bad = (labels + first_labels)[:_SALT_ROWS], (first_bad + bad)[:ROWS_NAMED]
-                bad_rows += len(bad)
-                rejects.writelines(json.dumps({"reason": reason}) + "\n" for reason in bad)
-        if bad_rows > max_bad_share * (sum(parts) + bad_rows):
-            share = f"{bad_rows:,} of {sum(parts) + bad_rows:,} rows are bad, more than data.max_bad_rows allows"
-            raise DataError("\n".join([f"{name}: {share}.", *first_bad]))
-        if not sum(parts):
-            raise DataError(f"{name}: the file has no rows. Remove it, or export it again.")
-        if content_hash(Project(root), path) != file.source.sha256:
-            raise DataError(f"{name}: the file changed while it was being read. Run again once it is complete.")
-        summary = {"rows": sum(parts), "bad_rows": bad_rows, "parts": parts, "salt": zlib.crc32(labels)}
-        (draft / "summary.json").write_text(json.dumps(summary | {"profile": profiles[0]}))
+def write_rows(path: Path, rows: pl.DataFrame) -> None:
+    rows.write_parquet(path, compression="lz4", statistics=False)
+
+
+def read_part(part: Part, columns: Iterable[str] | None = None) -> pl.DataFrame:
+    return read_rows(part.path, columns)

@@ -1,12 +1,12 @@
 """Which rows train, validate and test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from ctrflow.data.parsed import Part
+from ctrflow.data.identity import CONTENT, OCCURRENCE, row_hashes, uniform, with_label
 from ctrflow.data.times import DAY, HOUR
 from ctrflow.layout import Array
 
@@ -17,59 +17,85 @@ SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST, UNUSED = range(4)
 
 
-def uniform(rows: Array, salt: int | Array, seed: int) -> Array:
-    """A fixed number in [0, 1) for each row of a file: SplitMix64 of its place, the file's salt and the seed."""
-    stream = np.atleast_1d(salt).astype(np.uint64) << np.uint64(32) | np.uint64(seed)
-    mixed = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + stream * np.uint64(0xD1342543DE82EF95)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return (mixed >> np.uint64(11)) / 2**53
-
-
 @dataclass(frozen=True)
 class Splitter:
+    """A model's lineage keeps this, so that a later run can tell which rows the model has seen."""
+
     method: str
+    """random, time or files."""
     seed: int = 0
     valid: float = 0.1
     test: float = 0.1
-    cuts: tuple[int, ...] = ()
+    cuts: list[int] = field(default_factory=list)
     """By time: the seconds at which train, valid and test begin, and the first second after test."""
+    label: str = ""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The columns behind a row's content hash, with their types. Empty where rows were split by their place."""
+    key: list[str] = field(default_factory=list)
+    scatter_repeats: bool = False
+    """At random: rows of equal content are separate events, and each has a draw of its own. Else they go together."""
+    has_duplicates: bool = False
+    """Over 1% of the rows repeat another's content, and not as separate events."""
+    trained_until: int | None = None
+    """At random, or with the user's own files: the last second of a row that may train or validate."""
+    samples: dict[str, str] = field(default_factory=dict)
+    """With the user's own files: a sample of the identities of the `trained` rows, and one of the `test` rows."""
 
-    def at_random(self, rows: Array, salt: int | Array) -> Array:
-        draw = uniform(rows, salt, self.seed)
-        return np.where(draw < self.test, TEST, np.where(draw < self.test + self.valid, VALID, TRAIN))
+    def of_draws(self, draws: Array) -> Array:
+        return np.select([draws < self.test, draws < self.test + self.valid], [TEST, VALID], TRAIN)
 
-    def assign(self, part: Part, times: pl.Series | None) -> Array:
+    def identities(self, rows: pl.DataFrame) -> Array:
+        content = rows[CONTENT].to_numpy()
+        if self.key:
+            keys = row_hashes(rows, self.key)
+            return np.where(keys == 0, content, keys)  # A row with no key is known by its content.
+        if self.scatter_repeats:
+            return with_label(content, rows[self.label].to_numpy(), rows[OCCURRENCE].to_numpy())
+        return content
+
+    def at_random(self, rows: pl.DataFrame) -> Array:
+        return self.of_draws(uniform(self.identities(rows), self.seed))
+
+    def assign(self, rows: pl.DataFrame, role: str, time: str | None) -> Array:
+        """The split of each row of one file."""
         if self.method == "files":
-            return np.full(part.rows, SPLITS.index(part.role))
-        if times is None or self.method == "random":
-            return self.at_random(part.first_row + np.arange(part.rows), part.salt)
-        return np.array([UNUSED, TRAIN, VALID, TEST, UNUSED])[np.searchsorted(self.cuts, times.to_numpy(), "right")]
+            return np.full(len(rows), SPLITS.index(role))
+        if self.method == "time" and time:
+            period = np.searchsorted(self.cuts, rows[time].to_numpy(), "right")
+            return np.array([UNUSED, TRAIN, VALID, TEST, UNUSED])[period]
+        return self.at_random(rows)
 
 
 def time_window(earliest: int, latest: int, split: "Split") -> tuple[int, int]:
     """The first second that is used, and the first after the last."""
     end = latest + 1 - round(split.label_delay_hours * HOUR)
     if split.train_days and split.test_days:
-        return _days_before(end, split.train_days + split.test_days), end
+        return max(earliest, _days_before(end, split.train_days + split.test_days)), end
     return earliest, end
 
 
 def _days_before(end: int, days: float) -> int:
     """Counted from the next whole hour, so that a day whose last row is at 23:58 ends at midnight."""
-    return end + -end % HOUR - round(days * DAY)
+    next_hour = end + -end % HOUR
+    return next_hour - round(days * DAY)
 
 
-def time_cuts(counts: pl.DataFrame, window: tuple[int, int], split: "Split") -> tuple[int, ...]:
+def time_cuts(counts: pl.DataFrame, window: tuple[int, int], split: "Split") -> list[int]:
     """`counts` has the rows at each second of the window. Equal stamps fall on one side of a cut."""
     start, end = window
     seconds, rows = counts.sort("value").select("value", "count").to_numpy().T
-    before = np.cumsum(rows) - rows
+    rows_before = np.cumsum(rows) - rows
 
-    def cut(rows_before: float, limit: int) -> int:
-        """The stamp nearest to that many rows, with a stamp on each side where there are enough."""
-        usable = np.flatnonzero(seconds < limit)[2 if limit == end else 1 :]
-        return int(seconds[usable[np.abs(before[usable] - rows_before).argmin()]]) if len(usable) else limit
+    def stamp_after(wanted_rows: float, limit: int, stamps_spared: int) -> int:
+        """The stamp before `limit` that is nearest to that many rows, leaving a stamp for each earlier split."""
+        usable = np.flatnonzero(seconds < limit)[stamps_spared:]
+        if not len(usable):
+            return limit
+        return int(seconds[usable[np.abs(rows_before[usable] - wanted_rows).argmin()]])
 
-    test = _days_before(end, split.test_days) if split.test_days else cut(rows.sum() * (1 - split.test), end)
-    return start, cut(rows[seconds < test].sum() - rows.sum() * split.valid, test), test, end
+    if split.test_days:
+        test = _days_before(end, split.test_days)
+    else:
+        test = stamp_after(rows.sum() * (1 - split.test), end, stamps_spared=2)
+    training_rows = rows[seconds < test].sum() - rows.sum() * split.valid
+    return [start, stamp_after(training_rows, test, stamps_spared=1), test, end]

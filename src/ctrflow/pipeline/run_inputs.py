@@ -1,67 +1,119 @@
 """The run's raw files, each parsed at most once."""
 
+import re
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 
+import polars as pl
+
 from ctrflow.config.project import Project
-from ctrflow.data.parsed import Input, ParsedFile, parse_file
-from ctrflow.data.reader import BLOCK_BYTES, Reader
+from ctrflow.data.parsed import Input, ParsedFile, Shard, part_path, read_rows, shards_of, write_rows
+from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
 from ctrflow.data.sources import partition_values
 from ctrflow.data.splits import time_window
+from ctrflow.data.timeline import Span, hour_at_share, merge_hours
 from ctrflow.errors import DataError
-from ctrflow.files import fingerprint, read_json
+from ctrflow.files import atomic, fingerprint, read_json
 from ctrflow.machine import worker_threads
 from ctrflow.pipeline.code_hash import code_hash
 from ctrflow.pipeline.engine import mapper
-from ctrflow.validation.profile import merge_profiles, profile_rows
+from ctrflow.pipeline.parsing import PART_BYTES, Parser, refuse_if_changed
+
+_ROLE_ORDER = ("log", "train", "valid", "test")
 
 
 class RunInputs:
     def __init__(self, project: Project) -> None:
-        self.project, self.settings = project, project.settings
+        self.project = project
+        self.settings = project.settings
         self.schema = Schema.of(self.settings)
         inputs = [Input(**source) for source in read_json(project.inputs)]
-        side_tables = [source.sha256 for source in inputs if source.role == "side"]
-        method = fingerprint(asdict(self.schema), side_tables, self.settings.data.max_bad_rows, code_hash(__name__))
-        self.files = [
-            ParsedFile(source, project.parsed / fingerprint(source.sha256, partition_values(Path(source.path)), method))
-            for source in inputs
-            if source.role != "side"
-        ]
+        self._side_tables = [source for source in inputs if source.role == "side"]
+        # Everything but a file's own bytes and folder that decides what its parsed rows are.
+        how_parsed = fingerprint(
+            asdict(self.schema),
+            [source.sha256 for source in self._side_tables],
+            self.settings.data.max_bad_rows,
+            self.settings.data.time,
+            code_hash(__name__),
+        )
+        self.side_table_folder = project.parsed / f"side-{how_parsed}"
+        self.files: list[ParsedFile] = []
+        for source in inputs:
+            if source.role != "side":
+                name = fingerprint(source.sha256, partition_values(Path(source.path)), how_parsed)
+                self.files.append(ParsedFile(source, project.parsed / name))
 
     @cached_property
     def reader(self) -> Reader:
-        return Reader.with_side_tables(self.schema, self.project.root)
+        """Every stage joins the same parsed copy of the side tables, whatever has since happened to their files."""
+        tables = self.schema.side_tables
+        paths = [part_path(self.side_table_folder, number) for number in range(len(tables))]
+        if not all(path.exists() for path in paths):
+            self._parse_side_tables()
+        return Reader(
+            self.schema, [Join(table.key, read_rows(path)) for table, path in zip(tables, paths, strict=True)]
+        )
+
+    def _parse_side_tables(self) -> None:
+        joins = Reader.with_side_tables(self.schema, self.project.root).joins
+        for source in self._side_tables:
+            refuse_if_changed(self.project.root, source)
+        with atomic(self.side_table_folder) as draft:
+            draft.mkdir()
+            for number, join in enumerate(joins):
+                write_rows(part_path(draft, number), join.rows)
+
+    @cached_property
+    def content_columns(self) -> dict[str, str]:
+        """The columns behind a row's identity, with their types. A side table may change without moving a row."""
+        joined = {name for join in self.reader.joins for name in join.rows.columns if name != join.key}
+        return {
+            column.name: column.type
+            for column in self.schema.columns
+            if column.type not in ("label", "weight") and column.name not in joined
+        }
 
     def _parse(self, files: list[ParsedFile]) -> None:
         files = list({file.folder: file for file in files}.values())
         if not files:
             return
         # Small files are read side by side; a large one takes all the threads itself.
-        small = median((self.project.root / file.source.path).stat().st_size for file in files) < 4 * BLOCK_BYTES
-        threads = 1 if small or self.settings.engine == "ray" else worker_threads()
-        parse = partial(
-            parse_file, root=self.project.root, reader=self.reader, max_bad_share=self.settings.data.max_bad_rows,
-            profile=profile_rows, merge=merge_profiles, threads=threads,
-        )  # fmt: skip
-        list((mapper(self.settings) if threads == 1 else map)(parse, files))
+        small = median((self.project.root / file.source.path).stat().st_size for file in files) < PART_BYTES
+        side_by_side = small or self.settings.engine == "ray"
+        parser = Parser(
+            root=self.project.root,
+            reader=self.reader,
+            max_bad_share=self.settings.data.max_bad_rows,
+            time=self.settings.data.time,
+            content_columns=list(self.content_columns),
+            threads=1 if side_by_side else worker_threads(),
+        )
+        run = mapper(self.settings) if side_by_side else map
+        list(run(parser.parse, files))
 
-    def _span(self, file: ParsedFile) -> tuple[int, int]:
-        times = file.summary["profile"][self.settings.data.time]
-        return int(times["low"]), int(times["high"])
+    @cached_property
+    def _summarised(self) -> list[ParsedFile]:
+        self._parse([file for file in self.files if not file.has_summary])
+        return self.files
+
+    @cached_property
+    def span(self) -> Span | None:
+        """When the log begins and ends, strays aside."""
+        if not self.settings.data.time:
+            return None
+        return Span.of(merge_hours(file.hours for file in self._summarised))
 
     @cached_property
     def window(self) -> tuple[int, int] | None:
-        """The seconds that a split by time uses."""
-        self._parse([file for file in self.files if not file.is_known])
-        if self.settings.split_method != "time":
+        """The first second that a split by time uses, and the first after its last."""
+        if self.settings.split_method != "time" or self.span is None:
             return None
-        firsts, lasts = zip(*map(self._span, self.files), strict=True)
-        start, end = time_window(min(firsts), max(lasts), self.settings.split)
-        if end <= min(firsts):
+        start, end = time_window(self.span.first, self.span.last, self.settings.split)
+        if end <= self.span.first:
             raise DataError(
                 f"All rows are newer than split.label_delay_hours in column '{self.settings.data.time}'. "
                 "Wait, or lower it."
@@ -71,13 +123,40 @@ class RunInputs:
     @cached_property
     def in_use(self) -> list[ParsedFile]:
         """The files that reach into the window, with their rows at hand."""
-        window = self.window
-        files = [
-            f for f in self.files if not window or (self._span(f)[1] >= window[0] and self._span(f)[0] < window[1])
-        ]
+        files = self._summarised
+        if self.window:
+            start, end = self.window
+            inside = (pl.col("last") >= start) & (pl.col("first") < end)
+            files = [file for file in files if len(file.hours.filter(inside))]
         if not files:
             raise DataError(
                 f"No row's '{self.settings.data.time}' is in the window. Check split.train_days and label_delay_hours."
             )
-        self._parse([file for file in files if not file.is_whole])
+        self._refuse_absent_columns(files)
+        self._parse([file for file in files if not file.has_rows])
         return files
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        return shards_of(self.in_use, len(self.schema.columns))
+
+    def _refuse_absent_columns(self, in_use: list[ParsedFile]) -> None:
+        """A feature may be absent only from the files from before it first appeared."""
+        for name in self.reader.needed:
+            lacking = [file for file in in_use if name in file.summary.absent]
+            if not lacking:
+                continue
+            having = [file for file in self.files if name not in file.summary.absent]
+            if not any(file.source.role in ("log", "train") for file in having):
+                raise DataError(lacking[0].summary.absent[name])
+            first = min(having, key=lambda file: self._age(file, 0.5))
+            for file in lacking:
+                if self._age(file, 0.9) > self._age(first, 0.5):
+                    raise DataError(f"{file.summary.absent[name]} It is in {first.source.path}, which is no newer.")
+
+    def _age(self, file: ParsedFile, share: float) -> tuple[int, int, list[int | str]]:
+        """Orders files from old to new: by when this share of their rows had come, then by name, with 9 before 10."""
+        hour = hour_at_share(file.hours, share) if self.settings.data.time else 0
+        pieces = re.split(r"([0-9]+)", file.source.path)
+        name = [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+        return _ROLE_ORDER.index(file.source.role), hour, name

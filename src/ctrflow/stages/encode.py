@@ -1,107 +1,126 @@
 """Split, fit the encoder on the training rows alone, and write the arrays."""
 
-from dataclasses import asdict, replace
+import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ctrflow.bundle.manifest import side_table_file
 from ctrflow.config.project import Project
-from ctrflow.data.parsed import Part, describe
-from ctrflow.data.splits import SPLITS, VALID, Splitter, time_cuts
+from ctrflow.data.parsed import describe
+from ctrflow.data.schema import Schema
+from ctrflow.data.splits import SPLITS, VALID, Splitter
 from ctrflow.errors import DataError
 from ctrflow.features.counting import Counts
-from ctrflow.features.dataset import Dataset, rows_by_second, shards_of
+from ctrflow.features.dataset import Dataset, ShardCounts
 from ctrflow.features.drift import unknown_share
 from ctrflow.features.encoder import Encoder
 from ctrflow.features.fitting import chosen, fit_encoder, planned_features
 from ctrflow.files import atomic, read_json, remove, write_json
-from ctrflow.layout import Array
-from ctrflow.machine import Map
+from ctrflow.layout import Array, Layout
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.run_inputs import RunInputs
+from ctrflow.pipeline.summaries import EncodedInfo, Validated
+
+logger = logging.getLogger(__name__)
 
 LEAST_OF_A_CLASS = 10
 
 
-def _splitter(sources: RunInputs, shards: list[list[Part]], run: Map) -> Splitter:
-    split, time = sources.settings.split, sources.settings.data.time
-    splitter = Splitter(sources.settings.split_method, split.seed, split.valid, split.test)
-    if not (sources.window and time):
-        return splitter
-    counts = rows_by_second(shards, time, sources.window, run)
-    if len(counts) < len(SPLITS):
-        raise DataError(
-            f"{describe(sources.in_use)}: column '{time}' has too few distinct times to split by. "
-            "Set split.method: random."
-        )
-    return replace(splitter, cuts=time_cuts(counts, sources.window, split))
+def _warm_start(project: Project, splitter: Splitter) -> tuple[str | None, int | None]:
+    """-> the parent's id and the second where its training ended, if this run has newer rows to train on"""
+    pin = read_json(project.pin)
+    if "id" in pin and splitter.cuts and pin["trained_until"] < splitter.cuts[VALID]:
+        return pin["id"], pin["trained_until"]
+    return None, None
 
 
-def _refuse_thin_splits(by_label: Array, sources: RunInputs) -> None:
+def _refuse_thin_splits(by_label: Array, inputs: RunInputs) -> None:
     for split, (others, clicks) in zip(SPLITS, by_label, strict=True):
         if min(others, clicks) < LEAST_OF_A_CLASS:
             raise DataError(
-                f"{describe(sources.in_use)}: too few rows or clicks to learn from. "
-                f"In column '{sources.schema.label}', the {split} "
+                f"{describe(inputs.in_use)}: too few rows or clicks to learn from. "
+                f"In column '{inputs.schema.label}', the {split} "
                 f"split has {clicks} clicks and {others} non-clicks, and every split needs {LEAST_OF_A_CLASS} of each. "
                 "Add data, or change the shares under split."
             )
 
 
-def _encode(project: Project, folder: Path) -> dict[str, Any]:
-    settings, sources, run = project.settings, RunInputs(project), mapper(project.settings)
-    data, planned, pin = settings.data, planned_features(settings), read_json(project.pin)
-    shards = shards_of((part for file in sources.in_use for part in file.parts()), len(sources.schema.columns))
-    splitter = _splitter(sources, shards, run)
-    warm = "id" in pin and bool(splitter.cuts) and pin["trained_until"] < splitter.cuts[VALID]
-    dataset = Dataset(
-        folder, splitter, data.label, data.time, data.weight, data.negatives_kept, settings.encode.keep_negatives,
-        train_from=pin["trained_until"] if warm else None,
-    )  # fmt: skip
-    counts = Counts(folder / "counts", planned)
-    by_label, counted, longest = zip(*run(partial(dataset.count, counts), enumerate(shards)), strict=True)
-    _refuse_thin_splits(np.sum(by_label, 0), sources)
-    slots = {name: max(shard[name] for shard in longest) for name in longest[0]}
-    encoder = fit_encoder(counts, slots, settings.encode, sum(counted), Encoder.load(project.parent) if warm else None)
+def _fit(inputs: RunInputs, dataset: Dataset, warm: bool) -> tuple[list[ShardCounts], Layout, Schema]:
+    """Count the training rows' values and save the encoder. It may be large, so it is not returned."""
+    settings = inputs.settings
+    counts = Counts(dataset.folder / "counts", planned_features(settings))
+    counted: list[ShardCounts] = list(mapper(settings)(partial(dataset.count, counts), enumerate(inputs.shards)))
+    _refuse_thin_splits(np.sum([shard.by_label for shard in counted], axis=0), inputs)
+    longest = {name: max(shard.longest_lists[name] for shard in counted) for name in counted[0].longest_lists}
+    training_rows = sum(shard.training_rows for shard in counted)
+    parent = Encoder.load(inputs.project.parent) if warm else None
+    encoder = fit_encoder(counts, longest, settings.encode, training_rows, parent)
     remove(counts.folder)
-    encoder.save(folder)
-    layout, sizes = encoder.layout, np.sum(by_label, 2)
-    schema = sources.schema.for_scoring(encoder.columns)
-    del encoder
-    dataset.allocate(sizes.sum(0), layout)
-    histograms: Any = sum(run(dataset.write, zip(range(len(shards)), shards, np.cumsum(sizes, 0) - sizes, strict=True)))
-    for number, join in enumerate(sources.reader.joins):
+    encoder.save(dataset.folder)
+    return counted, encoder.layout, inputs.schema.for_scoring(encoder.columns)
+
+
+def _write_arrays(inputs: RunInputs, dataset: Dataset, layout: Layout, sizes: Array) -> Array:
+    """`sizes` is (shards, splits). Returns each split's histogram."""
+    dataset.allocate(sizes.sum(axis=0), layout)
+    offsets = np.cumsum(sizes, axis=0) - sizes
+    tasks = ((number, shard, offsets[number]) for number, shard in enumerate(inputs.shards))
+    return np.asarray(sum(mapper(inputs.settings)(dataset.write, tasks)))
+
+
+def _write_side_tables(inputs: RunInputs, schema: Schema, folder: Path) -> Schema:
+    """Copy the columns that the model reads. Returns the schema without this machine's folders."""
+    for number, join in enumerate(inputs.reader.joins):
         kept = pl.DataFrame([column for column in join.rows if column.name in schema.names()])
         kept.rechunk().write_parquet(folder / side_table_file(number))
-    return {
-        "rows": dict(zip(SPLITS, sizes.sum(0).tolist(), strict=True)),
-        "window_rows": sum(counted),
-        "table_rows": layout.table_rows,
-        "chosen": chosen(settings.encode, sum(counted)),
-        "splitter": asdict(splitter),
-        "logit_offset": dataset.logit_offset,
-        "parent": pin["id"] if warm else None,
-        "schema": asdict(replace(schema, side_tables=[replace(t, path=Path(t.path).name) for t in schema.side_tables])),
-        # Held-out rows, because the training rows understate how many values will be unknown.
-        "profile": {
-            field.name: counts.tolist() for field, counts in zip(layout.fields, histograms[VALID], strict=True)
-        },
-    }
+    return replace(schema, side_tables=[replace(table, path=Path(table.path).name) for table in schema.side_tables])
+
+
+def _encode(project: Project, folder: Path) -> EncodedInfo:
+    settings = project.settings
+    inputs = RunInputs(project)
+    splitter = Validated.load(project.validated).splitter
+    parent, train_from = _warm_start(project, splitter)
+    dataset = Dataset(
+        folder=folder,
+        splitter=splitter,
+        label=settings.data.label,
+        time=settings.data.time,
+        weight=settings.data.weight,
+        negatives_kept=settings.data.negatives_kept,
+        keep_negatives=settings.encode.keep_negatives,
+        train_from=train_from,
+    )
+    dataset.number_repeats(inputs.shards)
+    counted, layout, schema = _fit(inputs, dataset, warm=parent is not None)
+    sizes = np.array([shard.by_label.sum(axis=1) for shard in counted])
+    histograms = _write_arrays(inputs, dataset, layout, sizes)
+    remove(dataset.occurrence_folder)
+    training_rows = sum(shard.training_rows for shard in counted)
+    return EncodedInfo(
+        rows=dict(zip(SPLITS, sizes.sum(axis=0).tolist(), strict=True)),
+        window_rows=training_rows,
+        table_rows=layout.table_rows,
+        chosen=chosen(settings.encode, training_rows),
+        splitter=splitter,
+        logit_offset=dataset.logit_offset,
+        parent=parent,
+        schema=_write_side_tables(inputs, schema, folder),
+        profile={field.name: counts.tolist() for field, counts in zip(layout.fields, histograms[VALID], strict=True)},
+    )
 
 
 def run(project: Project) -> None:
     with atomic(project.encoded) as draft:
         draft.mkdir()
         info = _encode(project, draft)
-        write_json(draft / "info.json", info)
-    unknown = {name: round(unknown_share(np.array(counts)), 4) for name, counts in info["profile"].items()}
-    write_json(
-        project.report("encode"),
-        {key: info[key] for key in ("rows", "table_rows", "chosen")} | {"unknown_share": unknown},
-    )
-    rows = ", ".join(f"{count:,} {split}" for split, count in info["rows"].items())
-    print(f"Encoded {rows} rows (split: {info['splitter']['method']}); the table has {info['table_rows']:,} rows.")
+        info.save(draft)
+    unknown = {name: round(unknown_share(np.array(counts)), 4) for name, counts in info.profile.items()}
+    report = {"rows": info.rows, "table_rows": info.table_rows, "chosen": info.chosen, "unknown_share": unknown}
+    write_json(project.report("encode"), report)
+    rows = ", ".join(f"{count:,} {split}" for split, count in info.rows.items())
+    logger.info(f"Encoded {rows} rows (split: {info.splitter.method}); the table has {info.table_rows:,} rows.")

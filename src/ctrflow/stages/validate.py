@@ -1,118 +1,164 @@
-"""Read the raw files once, profile every row, and have Great Expectations judge."""
+"""Read the raw files once, choose the split, and run every check."""
 
+import logging
+import shutil
+from collections import Counter
 from dataclasses import asdict
-from typing import Any
 
-from ctrflow.bundle.manifest import Bundle
-from ctrflow.bundle.pointer import champion_bundle
 from ctrflow.config.project import Project
-from ctrflow.data.parsed import REJECTS, ParsedFile, describe
-from ctrflow.errors import DataError, UsageError
-from ctrflow.files import atomic, read_json_or, write_json
+from ctrflow.data.parsed import REJECTS, ParsedFile
+from ctrflow.data.profile import Profile, merge_profiles
+from ctrflow.data.repeats import Repeats
+from ctrflow.data.splits import Splitter
+from ctrflow.data.timeline import as_text
+from ctrflow.errors import DataError
+from ctrflow.files import atomic, write_json
 from ctrflow.pipeline.run_inputs import RunInputs
+from ctrflow.pipeline.splitting import choose_splitter
+from ctrflow.pipeline.summaries import Validated, ValidatedFile
 from ctrflow.registry.pruning import prune_parsed
-from ctrflow.scoring.scorer import Scorer
-from ctrflow.validation.custom import check_custom, parse_expectation
-from ctrflow.validation.feed import FeedCheck, check_feed
+from ctrflow.validation.check import Check, Status
+from ctrflow.validation.copies import check_copies
+from ctrflow.validation.custom import check_expectation
+from ctrflow.validation.expectations import parse_expectation
 from ctrflow.validation.judge import Judge
-from ctrflow.validation.leaks import find_leaks, sample_rows
-from ctrflow.validation.profile import merge_profiles, statistics
-from ctrflow.validation.suite import Check, check_profiles
+from ctrflow.validation.leaks import check_leaks
+from ctrflow.validation.new_files import check_new_files
+from ctrflow.validation.suite import check_columns, check_totals
 
-FAILURES_SHOWN = 10
+logger = logging.getLogger(__name__)
+
+LINES_SHOWN = 10
 
 
-def _check_leaks(sources: RunInputs) -> Check:
-    schema, files, settings = sources.schema, sources.in_use, sources.settings
-    inputs = [name for name, feature in settings.features.items() if feature.kind not in ("ignore", "cross")]
-    suspects = [name for name in inputs if name not in (*settings.validation.allow_leaks, settings.data.time)]
-    rows = sample_rows([part for file in files for part in file.parts()])
-    cure = "It is probably not known before the click. Set its kind to ignore, or list it in validate.allow_leaks"
-    leaks = [
-        f"{describe(files)}: likely leak: column '{name}' {how}. {cure}."
-        for name, how in find_leaks(rows, schema.label, suspects)
+def run(project: Project) -> None:
+    rules = project.settings.validation
+    inputs = RunInputs(project)
+    schema = inputs.schema
+    expectations = [parse_expectation(entry, schema) for entry in rules.expectations]
+    files = inputs.in_use
+    _prune(inputs)
+    _gather_rejects(project, files)
+    profile = merge_profiles([file.summary.profile for file in files])
+    repeats = Repeats.measure((file.parts() for file in files), schema.label)
+    splitter = choose_splitter(inputs, repeats)
+
+    judge = Judge()
+    feed, drift = check_new_files(inputs)
+    checks = [
+        *check_totals(judge, files, profile, schema, rules),
+        *check_columns(judge, files, schema, rules),
+        *(check_expectation(judge, expectation, files, profile) for expectation in expectations),
+        check_leaks(inputs),
+        check_copies(inputs, splitter, repeats),
+        feed,
     ]
-    return Check(f"leaks (on {len(rows):,} rows)", leaks)
+    notes = [*_stray_notes(inputs), *_duplicate_notes(splitter, repeats)]
+    validated = Validated(project.settings.data.path is None, _entries(files), splitter)
+    _write_report(project, validated, checks, drift, notes, profile)
+
+    failures = [line for check in checks if check.status is Status.FAILED for line in check.failures]
+    if failures:
+        raise DataError("\n".join(["Validation failed.", *failures[:LINES_SHOWN]]))
+    validated.save(project.validated)
+    _log_outcome(validated, checks, drift, notes)
 
 
-def _check_feeds(project: Project, sources: RunInputs) -> tuple[list[str], list[str]]:
-    """-> what is broken, and what has drifted, in the files that the champion has not seen"""
-    broken, drift, champion = list[str](), list[str](), None
-    if not (folder := champion_bundle(project.registry)):
-        return broken, drift
-    try:
-        bundle = Bundle.open(folder, verify=False)
-        lineage = bundle.manifest["lineage"]
-        seen = {file["sha256"] for file in lineage["files"]}
-        for file in sources.in_use:
-            if file.source.sha256 in seen or lineage["simulated"] != (sources.settings.data.path is None):
-                continue
-            # A file that passed once is not judged again by a later champion.
-            note = file.folder / "feed.json"
-            if (known := read_json_or(note, None)) is not None:
-                check = FeedCheck(**known)
-            else:
-                champion = champion or Scorer(Bundle.open(folder))
-                if not (check := check_feed(champion, file, sources.schema.label)).broken:
-                    write_json(note, asdict(check))
-            broken += [f"{file.source.path}: {problem}." for problem in check.broken]
-            drift += [f"{file.source.path}: {problem}." for problem in check.drift]
-    except (DataError, UsageError) as error:
-        drift.append(f"Drift was not measured, because the champion can't read these rows: {error}")
-    return broken, drift
+def _prune(inputs: RunInputs) -> None:
+    side_tables = inputs.side_table_folder.name
+    known = {side_tables, *(file.folder.name for file in inputs.files)}
+    in_window = {side_tables, *(file.folder.name for file in inputs.in_use)}
+    prune_parsed(inputs.project, known, in_window)
 
 
 def _gather_rejects(project: Project, files: list[ParsedFile]) -> None:
     target = project.reports / REJECTS
     target.unlink(missing_ok=True)
-    if rejected := [file for file in files if file.summary["bad_rows"]]:
-        with atomic(target) as draft, draft.open("wb") as out:
+    if rejected := [file for file in files if file.summary.bad_rows]:
+        with atomic(target) as draft, draft.open("wb") as gathered:
             for file in rejected:
                 with (file.folder / REJECTS).open("rb") as lines:
-                    out.writelines(lines)
+                    shutil.copyfileobj(lines, gathered)
 
 
-def _entry(file: ParsedFile, label: str) -> dict[str, Any]:
-    summary = file.summary
-    counts = {"rows": summary["rows"], "clicks": int(summary["profile"][label]["sum"]), "bad_rows": summary["bad_rows"]}
-    return asdict(file.source) | counts | {"salt": file.salt}
+def _stray_notes(inputs: RunInputs) -> list[str]:
+    span = inputs.span
+    if span is None:
+        return []
+    effect = "move no window and are left out" if inputs.window else "do not count as the log's newest"
+    notes = []
+    for file in inputs.files:
+        strays = span.strays(file.hours)
+        if len(strays):
+            examples = ", ".join(as_text(second) for second in strays["first"].head(3))
+            notes.append(
+                f"{file.source.path}: column '{inputs.settings.data.time}' has stray times, such as {examples}, in "
+                f"{strays['rows'].sum():,} of its rows. The log runs from {as_text(span.first)} to "
+                f"{as_text(span.last)} UTC, so they {effect}."
+            )
+    return notes
 
 
-def run(project: Project) -> None:
-    rules, sources = project.settings.validation, RunInputs(project)
-    schema = sources.schema
-    customs = [parse_expectation(entry, schema) for entry in rules.expectations]
-    files, judge = sources.in_use, Judge()
-    prune_parsed(project, {file.folder.name for file in sources.files}, {file.folder.name for file in files})
-    profile = merge_profiles([file.summary["profile"] for file in files])
-    checks = [*check_profiles(judge, files, schema, rules), *check_custom(judge, customs, files, profile, schema)]
-    checks.append(_check_leaks(sources))
-    broken, drift = _check_feeds(project, sources)
-    if rules.stop_on_broken_feed:
-        cure = "Mend or remove the file, or set validate.stop_on_broken_feed: false."
-        checks.append(Check("new files against the champion", [f"{problem} {cure}" for problem in broken]))
-    else:
-        drift = broken + drift
-    _gather_rejects(project, files)
-    entries, failures = (
-        [_entry(file, schema.label) for file in files],
-        [line for check in checks for line in check.failures],
-    )
-    totals = {key: sum(entry[key] for entry in entries) for key in ("rows", "clicks", "bad_rows")}
-    simulated = project.settings.data.path is None
-    details = {"checks": [asdict(check) for check in checks], "drift": drift, "files": len(files)}
-    columns = {name: statistics(entry) for name, entry in profile.items()}
-    write_json(
-        project.report("validation"),
-        {"passed": not failures, "simulated": simulated, **totals, **details, "columns": columns},
-    )
-    if failures:
-        raise DataError("\n".join(["Validation failed.", *failures[:FAILURES_SHOWN]]))
-    write_json(project.validated, {"simulated": simulated, "files": entries})
-    print(
-        f"Validated {totals['rows']:,} {'simulated ' * simulated}rows with {totals['clicks']:,} clicks; "
-        f"{len(checks)} checks passed."
-    )
-    notes = [f"{totals['bad_rows']:,} bad rows were set aside; see reports/{REJECTS}."] * bool(totals["bad_rows"])
-    for note in notes + [f"Drift: {line}" for line in drift[:FAILURES_SHOWN]]:
-        print(note)
+def _duplicate_notes(splitter: Splitter, repeats: Repeats) -> list[str]:
+    if not splitter.has_duplicates or splitter.method == "files" or splitter.key:
+        return []
+    return [
+        f"About {repeats.duplicate_share:.0%} of the rows repeat another row, as they do when exports overlap. "
+        "Equal rows are in one split, and each counts."
+    ]
+
+
+def _entries(files: list[ParsedFile]) -> list[ValidatedFile]:
+    # Export tries the model on the last file, so those from before a column appeared go first.
+    ordered = sorted(files, key=lambda file: -len(file.summary.absent))
+    return [
+        ValidatedFile(
+            path=file.source.path,
+            sha256=file.source.sha256,
+            role=file.source.role,
+            rows=file.summary.rows,
+            clicks=file.summary.clicks,
+            bad_rows=file.summary.bad_rows,
+            checksum=file.summary.checksum,
+        )
+        for file in ordered
+    ]
+
+
+def _write_report(
+    project: Project, validated: Validated, checks: list[Check], drift: list[str], notes: list[str], profile: Profile
+) -> None:
+    report = {
+        "passed": all(check.status is not Status.FAILED for check in checks),
+        "simulated": validated.simulated,
+        "rows": sum(file.rows for file in validated.files),
+        "clicks": sum(file.clicks for file in validated.files),
+        "bad_rows": sum(file.bad_rows for file in validated.files),
+        "checks": [asdict(check) for check in checks],
+        "drift": drift,
+        "notes": notes,
+        "files": len(validated.files),
+        "columns": {name: column.statistics() for name, column in profile.items()},
+    }
+    write_json(project.report("validation"), report)
+
+
+def _log_outcome(validated: Validated, checks: list[Check], drift: list[str], notes: list[str]) -> None:
+    rows = sum(file.rows for file in validated.files)
+    clicks = sum(file.clicks for file in validated.files)
+    statuses = Counter(check.status for check in checks)
+    tally = [f"{statuses.pop(Status.PASSED, 0)} checks passed"]
+    tally += [f"{count} {status}" for status, count in statuses.items()]
+    kind = "simulated rows" if validated.simulated else "rows"
+    logger.info(f"Validated {rows:,} {kind} with {clicks:,} clicks; {', '.join(tally)}.")
+    for check in checks:
+        if check.status is Status.NOT_RUN:
+            logger.info(f"Could not check {check.name}: {check.reason}.")
+        for failure in check.failures[:LINES_SHOWN]:
+            logger.warning(failure)
+    if bad_rows := sum(file.bad_rows for file in validated.files):
+        logger.warning(f"{bad_rows:,} bad rows were set aside; see reports/{REJECTS}.")
+    for note in notes[:LINES_SHOWN]:
+        logger.warning(note)
+    for line in drift[:LINES_SHOWN]:
+        logger.info(f"Drift: {line}")

@@ -1,136 +1,192 @@
-"""The user's own expectations. Row-wise ones see every row, block by block; others see the profile."""
+"""Run the user's own expectations. Row-wise ones see every row, part by part; the others see the profile."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
-import great_expectations as gx
 import great_expectations.expectations as gxe
 import pandas as pd
 import polars as pl
-from great_expectations.expectations import expectation as bases
 
 from ctrflow.data.parsed import ParsedFile, describe, read_part
-from ctrflow.data.schema import Schema
-from ctrflow.errors import UsageError, suggest
-from ctrflow.files import fingerprint, read_json_or, write_json
+from ctrflow.data.profile import Profile
+from ctrflow.data.schema import Column
+from ctrflow.files import read_json, write_json
+from ctrflow.pipeline.code_hash import code_hash
+from ctrflow.validation.check import Check
+from ctrflow.validation.expectations import EXISTS, FROM_PROFILE, UserExpectation
 from ctrflow.validation.judge import Judge
-from ctrflow.validation.profile import Profile, statistics
-from ctrflow.validation.suite import Check
 
-_ROW_WISE = (bases.ColumnMapExpectation, bases.ColumnPairMapExpectation, bases.MulticolumnMapExpectation)
-# These look row-wise to Great Expectations, but compare a row with other rows.
-_ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing", "_z_scores_to_be_less_than")
-_FROM_PROFILE = {f"expect_column_{name}_to_be_between": name for name in ("min", "max", "mean", "sum", "stdev")} | {
-    "expect_table_row_count_to_be_between": "rows",
-    "expect_table_row_count_to_equal": "rows",
-    "expect_column_to_exist": "rows",
-    "expect_column_proportion_of_non_null_values_to_be_between": "present",
-}
+EXAMPLES = 3
 
 
-@dataclass(frozen=True)
-class Custom:
-    type: str
-    columns: list[str]
-    arguments: dict[str, Any]
-    expectation: gxe.Expectation
-
-    @property
-    def name(self) -> str:
-        return f"{self.type}({', '.join(self.columns)})"
-
-
-def parse_expectation(entry: dict[str, Any], schema: Schema) -> Custom:
-    known = {
-        kind.expectation_type: kind
-        for name, kind in vars(gxe).items()
-        if name.startswith("Expect") and name != "Expectation"
-    }
-    arguments = {key: value for key, value in entry.items() if key not in ("type", "kwargs")} | entry.get("kwargs", {})
-    kind = str(entry.get("type"))
-    if kind not in known:
-        raise UsageError(f"validate.expectations: '{kind}' is not a type of expectation.{suggest(kind, known)}")
-    row_wise = issubclass(known[kind], _ROW_WISE) and not kind.endswith(_ACROSS_ROWS)
-    if not row_wise and (kind not in _FROM_PROFILE or "row_condition" in arguments):
-        raise UsageError(
-            f"validate.expectations: {kind} needs all rows in memory at once, so it is not supported. "
-            f"Use a row-wise expectation, or one of these with no row_condition: {', '.join(_FROM_PROFILE)}."
-        )
-    columns = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments] + arguments.get(
-        "column_list", []
-    )
-    for column in columns:
-        if column not in schema.names():
-            hint = suggest(str(column), schema.names())
-            raise UsageError(f"validate.expectations: {kind} names '{column}', which is not under features.{hint}")
-    if "value_set" in arguments and set(columns) <= set(schema.names("text", "extra")):
-        arguments["value_set"] = [
-            str(value).lower() if isinstance(value, bool) else str(value) for value in arguments["value_set"]
-        ]
-    try:
-        return Custom(kind, columns, arguments, known[kind](**arguments))
-    except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
-        raise UsageError(f"validate.expectations: {kind}: {' '.join(str(error).split())}") from None
+def check_expectation(judge: Judge, expectation: UserExpectation, files: list[ParsedFile], profile: Profile) -> Check:
+    if expectation.type == EXISTS:
+        name = expectation.columns[0].name
+        lacking = [file for file in files if name in file.summary.absent]
+        failures = [f"{file.source.path}: {expectation.name} failed: the file has no such column." for file in lacking]
+    elif expectation.type in FROM_PROFILE:
+        failures = _check_profile(judge, expectation, profile, describe(files))
+    else:
+        return _check_rows(judge, expectation, files)
+    return Check.ran(expectation.name, failures, expectation.stops_run)
 
 
-def _check_profile(judge: Judge, custom: Custom, profile: Profile, source: str) -> list[str]:
-    arguments = custom.arguments
-    found = statistics(profile[custom.columns[0] if custom.columns else next(iter(profile))])[
-        _FROM_PROFILE[custom.type]
-    ]
+def _check_profile(judge: Judge, expectation: UserExpectation, profile: Profile, source: str) -> list[str]:
+    arguments = expectation.arguments
+    statistic = FROM_PROFILE[expectation.type]
+    column = profile[expectation.columns[0].name] if expectation.columns else next(iter(profile.values()))
+    found = column.statistics()[statistic]
     if found is None:
-        return [f"{source}: {custom.name} needs a numeric column with values."]
-    bounds = {key: arguments[key] for key in ("min_value", "max_value", "strict_min", "strict_max") if key in arguments}
-    bounds = bounds or {"min_value": arguments.get("value", 0), "max_value": arguments.get("value")}
-    (result,) = judge.run(
-        pd.DataFrame({"found": [found]}), [gxe.ExpectColumnValuesToBeBetween(column="found", **bounds)]
-    )
-    return [f"{source}: {custom.name} failed: found {found:g}, wanted {bounds}."] * (not result["success"])
-
-
-def _as_pandas(rows: pl.DataFrame, custom: Custom, schema: Schema) -> pd.DataFrame:
-    rows = rows.with_columns(pl.from_epoch(rows[name]) for name in schema.names("time") if name in rows.columns)
-    bounds = (custom.arguments.get("min_value"), custom.arguments.get("max_value"))
-    if custom.type == "expect_column_values_to_be_between" and any(isinstance(bound, int | float) for bound in bounds):
-        # Ids are text. One that is no number becomes infinite, which keeps it from passing as missing.
-        column = rows[custom.columns[0]]
-        numbers = column.cast(pl.Float64, strict=False)
-        rows = rows.with_columns(
-            numbers.set(numbers.is_null() & column.is_not_null(), -math.inf if bounds[1] is None else math.inf)
-        )
-    return rows.to_pandas()
-
-
-def _check_rows(judge: Judge, custom: Custom, file: ParsedFile, schema: Schema) -> list[str]:
-    """The verdict is kept beside the parsed rows, so an old file is not checked again."""
-    note = file.folder / f"expectation-{fingerprint(custom.type, custom.arguments)}.json"
-    if (verdict := read_json_or(note, None)) is None:
-        verdict = {"judged": 0, "unexpected": 0, "examples": []}
-        for part in file.parts():
-            rows = read_part(part, None if "row_condition" in custom.arguments else list(dict.fromkeys(custom.columns)))
-            (result,) = judge.run(_as_pandas(rows, custom, schema), [custom.expectation])
-            judged = result.get("element_count", len(rows)) - (result.get("missing_count") or 0)
-            verdict["judged"] += judged
-            verdict["unexpected"] += result.get("unexpected_count", 0 if result["success"] else judged)
-            verdict["examples"] = list(
-                dict.fromkeys(verdict["examples"] + [str(v)[:60] for v in result.get("partial_unexpected_list", [])])
-            )[:3]
-        write_json(note, verdict)
-    if verdict["unexpected"] <= (1 - custom.arguments.get("mostly", 1)) * verdict["judged"] + 1e-9:
+        return [f"{source}: {expectation.name} failed: the column has too few numbers."]
+    if statistic in ("mean", "sum", "stdev") and column.finite < column.rows - column.missing:
+        return [f"{source}: {expectation.name} failed: the column has infinite values."]
+    if "value" in arguments:
+        bounds = {"min_value": arguments["value"], "max_value": arguments["value"]}
+    else:
+        keys = ("min_value", "max_value", "strict_min", "strict_max")
+        bounds = {key: arguments[key] for key in keys if arguments.get(key) is not None}
+    if not bounds.keys() & {"min_value", "max_value"}:
         return []
-    found = f"{verdict['unexpected']:,} of {verdict['judged']:,} rows, such as {', '.join(verdict['examples'])}"
-    return [f"{file.source.path}: {custom.name} failed for {found}. Mend them, or change validate.expectations."]
+    between = gxe.ExpectColumnValuesToBeBetween(column="found", **bounds)
+    (outcome,) = judge.run(pd.DataFrame({"found": [found]}), [between])
+    return [] if outcome.success else [f"{source}: {expectation.name} failed: found {found:.10g}, wanted {bounds}."]
 
 
-def check_custom(
-    judge: Judge, customs: list[Custom], files: list[ParsedFile], profile: Profile, schema: Schema
-) -> Iterator[Check]:
-    for custom in customs:
-        if custom.type in _FROM_PROFILE:
-            yield Check(custom.name, _check_profile(judge, custom, profile, describe(files)))
-        else:
-            yield Check(
-                custom.name, [failure for file in files for failure in _check_rows(judge, custom, file, schema)]
+@dataclass
+class _Verdict:
+    """Of one row-wise expectation, on one file."""
+
+    selected: int = 0
+    judged: int = 0
+    unexpected: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+def _check_rows(judge: Judge, expectation: UserExpectation, files: list[ParsedFile]) -> Check:
+    code = code_hash(__name__)
+    failures = []
+    selected = 0
+    for file in files:
+        lacking = [c for c in (*expectation.columns, *expectation.condition_columns) if c.name in file.summary.absent]
+        if any(column.type != "extra" for column in lacking):
+            continue  # The file is from before this feature appeared.
+        if lacking:
+            failures.append(f"{file.source.path}: {expectation.name} failed: it has no column '{lacking[0].name}'.")
+            continue
+        # The verdict is kept beside the parsed rows, so an old file is not checked again.
+        note = file.verdict_path("expectation", expectation.type, expectation.arguments, code)
+        if not note.exists():
+            write_json(note, asdict(_judge_file(judge, expectation, file)))
+        verdict = _Verdict(**read_json(note))
+        selected += verdict.selected
+        mostly = expectation.arguments.get("mostly", 1)
+        if verdict.judged and (verdict.judged - verdict.unexpected) / verdict.judged < mostly:
+            failures.append(
+                f"{file.source.path}: {expectation.name} failed for {verdict.unexpected:,} of {verdict.judged:,} rows, "
+                f"such as {', '.join(verdict.examples)}. Mend them, or change validate.expectations."
             )
+    if not failures and not selected:
+        return Check.could_not_run(expectation.name, "no row meets its row_condition")
+    return Check.ran(expectation.name, failures, expectation.stops_run)
+
+
+def _judge_file(judge: Judge, expectation: UserExpectation, file: ParsedFile) -> _Verdict:
+    columns = {column.name: column for column in (*expectation.columns, *expectation.condition_columns)}
+    types = {name: _shown_type(expectation, column, file) for name, column in columns.items()}
+    built = expectation.build(**_matching_arguments(expectation, [types[c.name] for c in expectation.columns]))
+    verdict = _Verdict()
+    for part in file.parts():
+        if not part.rows:
+            continue
+        rows = read_part(part, columns)
+        frame = pl.DataFrame([_shown(rows[name], types[name], expectation) for name in columns])
+        (outcome,) = judge.run(frame.to_pandas(), [built])
+        verdict.selected += outcome.selected
+        verdict.judged += outcome.judged
+        verdict.unexpected += outcome.unexpected
+        examples = verdict.examples + [str(value)[:60] for value in outcome.examples]
+        verdict.examples = list(dict.fromkeys(examples))[:EXAMPLES]
+    return verdict
+
+
+def _shown_type(expectation: UserExpectation, column: Column, file: ParsedFile) -> pl.DataType | None:
+    """The type in which Great Expectations sees a column; None leaves it as it was parsed.
+
+    Ids are parsed as text. A user who writes position==1 means the number that pandas would have read.
+    """
+    quoted = expectation.is_quoted_in_condition(column.name)
+    if column.type == "time":
+        return pl.Datetime("us") if quoted else None
+    if column.type not in ("text", "extra"):
+        return None
+    is_judged = column in expectation.columns
+    if quoted or (is_judged and expectation.is_about_spelling):
+        return pl.String()
+    arguments = expectation.arguments
+    if column not in expectation.condition_columns and ("value_set" in arguments or "value_pairs_set" in arguments):
+        return pl.String()  # As text, long ids stay exact.
+    bounds = [arguments[key] for key in ("min_value", "max_value") if arguments.get(key) is not None]
+    if is_judged and bounds:
+        return pl.Float64() if isinstance(bounds[0], int | float) else pl.String()
+    return _natural_type(file, column.name)
+
+
+def _natural_type(file: ParsedFile, name: str) -> pl.DataType:
+    fitting: list[pl.DataType] = [pl.Int64(), pl.Float64(), pl.Boolean()]
+    for part in file.parts():
+        text = read_part(part, [name])[name].drop_nulls()
+        fitting = [dtype for dtype in fitting if not _cast_text(text, dtype).has_nulls()]
+    return fitting[0] if fitting else pl.String()
+
+
+def _cast_text(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if dtype == pl.Boolean:
+        return text.replace_strict({"true": True, "false": False}, default=None, return_dtype=pl.Boolean)
+    return text.cast(dtype, strict=False)
+
+
+def _shown(column: pl.Series, dtype: pl.DataType | None, expectation: UserExpectation) -> pl.Series:
+    if column.dtype == pl.List:
+        return column.list.join("|").replace("", None)
+    if dtype is None:
+        return column
+    if dtype == pl.Datetime:
+        return pl.from_epoch(column, "s")
+    shown = _cast_text(column, dtype)
+    if dtype == pl.Float64:
+        # Text that is no number goes beyond the bounds, so that it does not pass as missing.
+        beyond = -math.inf if expectation.arguments.get("max_value") is None else math.inf
+        shown = shown.set(shown.is_null() & column.is_not_null(), beyond)
+    return shown
+
+
+def _matching_arguments(expectation: UserExpectation, types: list[pl.DataType | None]) -> dict[str, Any]:
+    """The expectation's values, in the types that their columns are shown in."""
+    arguments = expectation.arguments
+    changed: dict[str, Any] = {}
+    if "value_set" in arguments:
+        changed["value_set"] = [_as_type(value, types[0]) for value in arguments["value_set"]]
+    if "value_pairs_set" in arguments:
+        changed["value_pairs_set"] = [tuple(map(_as_type, pair, types)) for pair in arguments["value_pairs_set"]]
+    if types[0] == pl.Datetime:
+        changed |= {
+            key: _as_type(arguments.get(key), types[0]) for key in ("min_value", "max_value") if key in arguments
+        }
+    return changed
+
+
+def _as_type(value: Any, dtype: pl.DataType | None) -> Any:
+    if value is None or dtype is None:
+        return value
+    if dtype == pl.Datetime:
+        return datetime.fromtimestamp(value, UTC).replace(tzinfo=None)
+    if dtype != pl.String:
+        return _cast_text(pl.Series([value]), dtype)[0] if isinstance(value, str) else value
+    # An id has one spelling: 1.0 is "1", and True is "true".
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)

@@ -32,7 +32,7 @@ def check_feed(champion: Scorer, file: ParsedFile, label: str) -> FeedCheck:
         else:
             check.drift += drift.notes()
 
-    count, clicks = file.summary["rows"], file.summary["profile"][label]["sum"]
+    count, clicks = file.summary.rows, file.summary.clicks
     sizes = sorted(source["rows"] for source in lineage["files"])
     expected = count * sum(source["clicks"] for source in lineage["files"]) / sum(sizes)
     factor = max(clicks, expected) / max(min(clicks, expected), 0.5)

@@ -1,59 +1,261 @@
-"""Find a column that, alone, all but gives the label away."""
+"""Find a column that gives the label away: as a whole, or through some of its values.
 
+A sample of each class shows where to look. What it shows is then counted in every row.
+"""
+
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from scipy.special import bdtr
 
-from ctrflow.data.parsed import Part, read_part
-from ctrflow.data.splits import uniform
+from ctrflow.data.parsed import ParsedFile, Part, describe, read_part
+from ctrflow.data.times import DAY, HOUR
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Array
+from ctrflow.pipeline.run_inputs import RunInputs
+from ctrflow.validation.check import Check
 
-SAMPLE_ROWS, SAMPLE_PARTS = 60_000, 6
-LEAK_AUC, LEAST_OF_A_CLASS = 0.99, 20
+NAME = "leaks"
+SAMPLE_ROWS_OF_A_CLASS, LEAST_OF_A_CLASS = 30_000, 20
+LEAK_AUC = 0.99
+BY_CHANCE = 1e-6
+# Rows count as having one label only if at most this share of them has the other.
+EXCEPTIONS = 0.005
+# The odds ratios that a real effect is allowed. A value may well be 20 times worse than average, as a hidden slot is.
+REAL_LIFT, REAL_DROP = 5, 20
+# The share of a class that a suspect must hold. In a column of many values, some real ones are nearly always
+# clicked, such as an eager user or a tax-exempt sum, so there the share must be larger.
+SHARE_AMONG_FEW, SHARE_AMONG_MANY, SHARE_OF_A_RANGE, SHARE_OF_NON_CLICKS = 0.01, 0.08, 0.2, 0.05
+FEW_VALUES = 20
+SUSPECTS_OF_A_VIEW = 3
+
+# In the expressions below, the column that is being checked.
+X = pl.col("x")
 
 
-def sample_rows(parts: list[Part]) -> pl.DataFrame:
-    """From parts all over the data, since a file may be sorted."""
-    total = sum(part.rows for part in parts)
-    count = min(len(parts), max(SAMPLE_PARTS, len(parts) * SAMPLE_ROWS // total))
-    chosen = [parts[index] for index in np.linspace(0, len(parts) - 1, count).round().astype(int)]
-    step = -(-sum(part.rows for part in chosen) // SAMPLE_ROWS)
-    return pl.concat([read_part(part).gather_every(step) for part in chosen], rechunk=True)
+@dataclass(frozen=True)
+class _Suspect:
+    """Rows that, in the sample, have only one label."""
+
+    selects: pl.Expr
+    description: str
+    label: int
+    least_share: float
+    """Of all the rows with that label."""
+
+
+@dataclass(frozen=True)
+class _Classes:
+    """Rows by label."""
+
+    non_clicks: int
+    clicks: int
+
+    @classmethod
+    def of(cls, labels: pl.Series) -> "_Classes":
+        clicks = int(labels.sum())
+        return cls(len(labels) - clicks, clicks)
+
+    def own_and_other(self, label: int) -> tuple[int, int]:
+        return (self.clicks, self.non_clicks) if label else (self.non_clicks, self.clicks)
+
+
+def check_leaks(inputs: RunInputs) -> Check:
+    settings, files = inputs.settings, inputs.in_use
+    label = inputs.schema.label
+    clicks = sum(file.summary.clicks for file in files)
+    log = _Classes(sum(file.summary.rows for file in files) - clicks, clicks)
+    if min(log.clicks, log.non_clicks) < LEAST_OF_A_CLASS:
+        counts = f"{log.clicks:,} clicks and {log.non_clicks:,} non-clicks"
+        return Check.could_not_run(NAME, f"it needs {LEAST_OF_A_CLASS} rows of each label, and there are {counts}")
+    columns = [
+        column
+        for column in inputs.schema.columns
+        if column.name in settings.features
+        and settings.features[column.name].kind != "ignore"
+        and column.name not in settings.validation.allow_leaks
+    ]
+    parts = [part for file in files for part in file.parts()]
+    sample = _sample(parts, [column.name for column in columns], label, log)
+    failures = []
+    for column in columns:
+        rows = pl.DataFrame({"x": sample[column.name], "label": sample[label]})
+        if column.name == settings.data.time:
+            # The model sees only its hour and weekday. A stretch with no clicks is a broken feed, and no leak.
+            suspects = [suspect for suspect in _calendar_suspects(rows) if suspect.label]
+            how = _confirmed(suspects, files, column.name, label, log)
+        else:
+            suspects = list(_suspects(rows, is_time=column.type == "time"))
+            how = _confirmed(suspects, files, column.name, label, log) or _predicts_alone(rows)
+        if how:
+            failures.append(
+                f"{describe(files)}: likely leak: column '{column.name}' {how}. It is probably not known before the "
+                "click. Set its kind to ignore, or list it in validate.allow_leaks."
+            )
+    return Check.ran(NAME, failures)
+
+
+def _sample(parts: list[Part], columns: list[str], label: str, log: _Classes) -> pl.DataFrame:
+    """Each class at its own rate, so that a rare one is whole, and from every part, since files may be sorted."""
+    rates = SAMPLE_ROWS_OF_A_CLASS / np.array([log.non_clicks, log.clicks])
+    random = np.random.default_rng(0)
+    taken = []
+    for part in parts:
+        rows = read_part(part, [*columns, label])
+        rows = rows.filter(random.random(len(rows)) < rates[rows[label].to_numpy()])
+        # A round trip through bytes, since filtered text still points into the whole part's buffers.
+        taken.append(pl.read_ipc(rows.write_ipc(None).getvalue()) if len(parts) > 1 else rows)
+    return pl.concat(taken, rechunk=True)
+
+
+def _suspects(rows: pl.DataFrame, is_time: bool) -> Iterator[_Suspect]:
+    if rows["x"].dtype == pl.List:
+        length = X.list.len().fill_null(0)
+        yield from _filled_suspects(rows, length > 0, "is filled in")
+        yield from _filled_suspects(rows, length == 0, "is empty")
+        yield from _value_suspects(rows, length, "has a length of")
+        yield from _range_suspects(rows, length, "has a length")
+        yield from _item_suspects(rows)
+        return
+    yield from _filled_suspects(rows, X.is_not_null(), "is filled in")
+    yield from _filled_suspects(rows, X.is_null(), "is missing")
+    usual = rows.filter(label=0)["x"].drop_nulls().mode().sort()
+    if len(usual):
+        yield from _filled_suspects(rows, X.ne(usual[0]), f"differs from {usual[0]!r}")
+    yield from _value_suspects(rows, X, "has the value")
+    if rows["x"].dtype.is_numeric():
+        yield from _range_suspects(rows, X, "is")
+    if is_time:
+        yield from _calendar_suspects(rows)
+
+
+def _calendar_suspects(rows: pl.DataFrame) -> Iterator[_Suspect]:
+    yield from _value_suspects(rows, X % DAY // HOUR, "has the hour")
+    yield from _value_suspects(rows, (X // DAY + 3) % 7 + 1, "has the weekday")  # Monday is 1.
+
+
+def _looks_pure(own: int | pl.Expr, other: int | pl.Expr) -> bool | pl.Expr:
+    """Loose, since the sample only nominates."""
+    return (own >= LEAST_OF_A_CLASS // 2) & (other <= 4 * EXCEPTIONS * own)
+
+
+def _filled_suspects(rows: pl.DataFrame, selects: pl.Expr, description: str) -> Iterator[_Suspect]:
+    """A column that keeps its default except on one label leaks, even if few rows show it."""
+    found = _Classes.of(rows.filter(selects)["label"])
+    for label, least_share in ((1, 0.0), (0, SHARE_OF_NON_CLICKS)):
+        if _looks_pure(*found.own_and_other(label)) is True:
+            yield _Suspect(selects, description, label, least_share)
+
+
+def _pure_values(values: pl.DataFrame, sample: _Classes) -> Iterator[tuple[object, int, float]]:
+    """-> the commonest values that look to have one label, with that label and the share that they must hold"""
+    counts = values.drop_nulls("value").group_by("value").agg(clicks=pl.col("label").sum(), rows=pl.len())
+    clicks = pl.col("clicks")
+    non_clicks = pl.col("rows") - clicks
+    share_of_clicks = SHARE_AMONG_FEW if len(counts) <= FEW_VALUES else SHARE_AMONG_MANY
+    for label, own, other, share in (
+        (1, clicks, non_clicks, share_of_clicks),
+        (0, non_clicks, clicks, SHARE_OF_NON_CLICKS),
+    ):
+        common = own >= 0.8 * share * sample.own_and_other(label)[0]
+        pure = counts.filter(common, _looks_pure(own, other)).sort(other, -own, "value")
+        for value in pure["value"].head(SUSPECTS_OF_A_VIEW):
+            yield value, label, share
+
+
+def _value_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_Suspect]:
+    for value, label, share in _pure_values(rows.select("label", value=view), _Classes.of(rows["label"])):
+        yield _Suspect(view == pl.lit(value), f"{verb} {value!r}", label, share)
+
+
+def _item_suspects(rows: pl.DataFrame) -> Iterator[_Suspect]:
+    items = rows.select("label", value=X.list.unique()).explode("value")
+    for item, label, share in _pure_values(items, _Classes.of(rows["label"])):
+        yield _Suspect(X.list.contains(pl.lit(item)), f"holds {item!r}", label, share)
+
+
+def _range_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_Suspect]:
+    """The numbers beyond nearly all those of the other label."""
+    numbers = rows.select("label", value=view).drop_nulls()
+    sample = _Classes.of(rows["label"])
+    for label in (1, 0):
+        own = numbers.filter(label=label)["value"].to_numpy()
+        other = np.sort(numbers.filter(label=1 - label)["value"].to_numpy())
+        if not len(other):
+            continue
+        least = 0.8 * SHARE_OF_A_RANGE * sample.own_and_other(label)[0]
+        if (above := np.sort(own[own > other[-1]])).size >= least:
+            # A little way in, since the whole log's other label reaches further than the sample's.
+            bound = above[len(above) // 20].item()
+            yield _Suspect(view >= bound, f"{verb} {bound:g} or more", label, SHARE_OF_A_RANGE)
+        if (below := np.sort(own[own < other[0]])).size >= least:
+            bound = below[-1 - len(below) // 20].item()
+            yield _Suspect(view <= bound, f"{verb} {bound:g} or less", label, SHARE_OF_A_RANGE)
+
+
+def _confirmed(suspects: list[_Suspect], files: list[ParsedFile], column: str, label: str, log: _Classes) -> str | None:
+    """Describes the first suspect that, counted in every row, neither chance nor a real effect explains."""
+    if not suspects:
+        return None
+    counts = np.zeros((len(suspects), 2), np.int64)
+    for file in files:
+        if column in file.summary.absent:
+            continue
+        for part in file.parts():
+            stored = read_part(part, [column, label])
+            rows = pl.DataFrame({"x": stored[column], "label": stored[label]})
+            for number, suspect in enumerate(suspects):
+                counts[number] += np.bincount(rows.filter(suspect.selects)["label"].to_numpy(), minlength=2)
+    for suspect, (non_clicks, clicks) in zip(suspects, counts.tolist(), strict=True):
+        if _is_leak(suspect, _Classes(non_clicks, clicks), log):
+            kind = "with" if suspect.label else "without"
+            return f"{suspect.description} only on rows {kind} a click ({clicks:,} of its {clicks + non_clicks:,} rows)"
+    return None
+
+
+def _is_leak(suspect: _Suspect, found: _Classes, log: _Classes) -> bool:
+    own, other = found.own_and_other(suspect.label)
+    all_own, all_other = log.own_and_other(suspect.label)
+    odds_of_other = all_other / all_own / (REAL_LIFT if suspect.label else REAL_DROP)
+    # Where the other label is rare anyway, the exceptions must be rarer still.
+    allowed = own * min(EXCEPTIONS, odds_of_other / 10)
+    if own < max(suspect.least_share * all_own, 1) or other > allowed:
+        return False
+    return bool(bdtr(other, own + other, odds_of_other / (1 + odds_of_other)) < BY_CHANCE)
+
+
+def _predicts_alone(rows: pl.DataFrame) -> str | None:
+    score = _held_out_auc(rows["x"], rows["label"].to_numpy())
+    return f"alone predicts the label with an AUC of {score:.3f}" if score >= LEAK_AUC else None
 
 
 def _held_out_auc(column: pl.Series, labels: Array) -> float:
     """Each value's click rate is learnt on half of the rows and tried on the rest, so that ids can't memorise."""
     if column.dtype == pl.List:
         column = column.list.join("|")
-    groups = column.rank("dense").fill_null(0).to_numpy()
+    groups = column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
     if column.dtype.is_numeric() and groups.max() > 200:
-        # Ranges of numbers, but the lowest stays apart: a leak is often "0 unless clicked".
-        groups = np.where(groups > 1, 2 + groups.astype(np.int64) * 100 // groups.max(), groups)
-    learn, size = uniform(np.arange(len(labels)), 0, 0) < 0.5, groups.max() + 1
-    clicks, rows = np.bincount(groups[learn], labels[learn], size), np.bincount(groups[learn], minlength=size)
+        groups = _ranges(groups, labels)
+    learning = np.zeros(len(labels), bool)
+    for label in (0, 1):
+        learning[np.flatnonzero(labels == label)[::2]] = True
+    size = groups.max() + 1
+    clicks = np.bincount(groups[learning], labels[learning], size)
+    rows = np.bincount(groups[learning], minlength=size)
     rates = (clicks + labels.mean()) / (rows + 1)
-    return auc(labels[~learn], rates[groups[~learn]], np.ones((~learn).sum()))
+    return auc(labels[~learning], rates[groups[~learning]], np.ones((~learning).sum()))
 
 
-def find_leaks(rows: pl.DataFrame, label: str, columns: list[str]) -> Iterator[tuple[str, str]]:
-    labels = rows[label].to_numpy()
-    clicks = int(labels.sum())
-    if min(clicks, len(labels) - clicks) < LEAST_OF_A_CLASS:
-        return
-    for name in columns:
-        column = rows[name]
-        present = (
-            column.list.len() > 0
-            if column.dtype == pl.List
-            else column != 0
-            if column.dtype.is_float()
-            else column.is_not_null()
-        )
-        filled = labels[present.fill_null(False).to_numpy()]
-        by_chance = labels.mean() ** filled.sum()
-        if len(filled) >= max(LEAST_OF_A_CLASS, clicks / 50) and filled.mean() >= 0.999 and by_chance < 1e-9:
-            yield name, "is only filled in on rows with a click"
-        elif (score := _held_out_auc(column, labels)) >= LEAK_AUC:
-            yield name, f"alone predicts the label with an AUC of {score:.3f}"
+def _ranges(ranks: Array, labels: Array) -> Array:
+    """Cut at the quantiles of each class, so that a rare one has ranges of its own.
+
+    Missing values (rank 0) and the lowest stay apart: a leak is often "0 unless clicked".
+    """
+    edges = [np.array([1, 2])]
+    for label in (0, 1):
+        own = ranks[labels == label]
+        edges.append(np.quantile(own, np.linspace(0, 1, min(100, math.isqrt(len(own))))))
+    return np.searchsorted(np.unique(np.concatenate(edges)), ranks, "right")

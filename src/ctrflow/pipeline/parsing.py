@@ -1,0 +1,148 @@
+"""Parse one raw file into typed parts, with each row's identity and a summary of them all."""
+
+import json
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ctrflow.config.project import Project
+from ctrflow.data.cells import DTYPES
+from ctrflow.data.content import content_hash
+from ctrflow.data.identity import CONTENT, INPUTS, cell_hashes
+from ctrflow.data.parsed import HOURS, REJECTS, FileSummary, Input, ParsedFile, part_path, write_rows
+from ctrflow.data.profile import Profile, merge_profiles, profile_rows
+from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, Reader
+from ctrflow.data.timeline import count_hours, merge_hours
+from ctrflow.errors import DataError
+from ctrflow.files import atomic
+from ctrflow.machine import ordered_map
+
+PART_BYTES = 4 * BLOCK_BYTES
+
+
+def refuse_if_changed(root: Path, source: Input) -> None:
+    if content_hash(Project(root), root / source.path) != source.sha256:
+        raise DataError(f"{source.path}: the file changed while it was being read. Run again once it is complete.")
+
+
+class _LenientReader(Reader):
+    """Reads one file, which may lack features. Whether that is allowed depends on the other files."""
+
+    def __init__(self, strict: Reader) -> None:
+        super().__init__(strict.schema, strict.joins)
+        self.absent: dict[str, str] = {}
+        self._strict = strict
+
+    def _needing(self, columns: list[str]) -> Reader:
+        reader = copy(self._strict)
+        reader.needed = columns
+        return reader
+
+    def match(self, names: list[str], source: str, keep: Sequence[str] = ()) -> dict[str, str]:
+        required = [column.name for column in self.schema.columns if column.required]
+        keys = [join.key for join in self.joins]
+        found = self._needing([*required, *keys]).match(names, source, keep)
+        joined = {name for join in self.joins for name in join.rows.columns}
+        for name in self.schema.names():
+            if name not in found and name not in joined:
+                try:
+                    self._needing([name]).match(names, source)
+                except DataError as error:
+                    self.absent[name] = str(error)
+        return found
+
+
+@dataclass(frozen=True)
+class _WrittenPart:
+    rows: int
+    rejects: list[str]
+    checksum: int
+    profile: Profile
+    hours: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Parser:
+    root: Path
+    reader: Reader
+    max_bad_share: float
+    time: str | None
+    content_columns: list[str]
+    threads: int
+
+    def parse(self, file: ParsedFile) -> None:
+        with atomic(file.folder) as draft:
+            draft.mkdir()
+            summary = self._write_parts(file.source, draft)
+            refuse_if_changed(self.root, file.source)
+            summary.save(draft)
+
+    def _write_parts(self, source: Input, folder: Path) -> FileSummary:
+        reader = _LenientReader(self.reader)
+        blocks = enumerate(reader.blocks(self.root / source.path, source.path, size=PART_BYTES))
+        sizes: list[int] = []
+        first_rejects: list[str] = []
+        profile: Profile = {}
+        hours = count_hours(pl.Series([], dtype=pl.Int64))
+        bad_rows = checksum = 0
+        with (folder / REJECTS).open("w") as rejects:
+            for part in ordered_map(partial(self._write_part, folder), blocks, self.threads):
+                sizes.append(part.rows)
+                checksum += part.checksum
+                profile = merge_profiles([profile, part.profile]) if profile else part.profile
+                hours = merge_hours([hours, part.hours])
+                bad_rows += len(part.rejects)
+                first_rejects = (first_rejects + part.rejects)[:ROWS_NAMED]
+                rejects.writelines(json.dumps({"reason": reason}) + "\n" for reason in part.rejects)
+        rows = sum(sizes)
+        if bad_rows > self.max_bad_share * (rows + bad_rows):
+            share = f"{bad_rows:,} of {rows + bad_rows:,} rows are bad, more than data.max_bad_rows allows"
+            raise DataError("\n".join([f"{source.path}: {share}.", *first_rejects]))
+        if not rows:
+            raise DataError(f"{source.path}: the file has no rows. Remove it, or export it again.")
+        hours.write_ipc(folder / HOURS)
+        clicks = int(profile[reader.schema.label].total)
+        return FileSummary(rows, clicks, bad_rows, sizes, reader.absent, f"{checksum % 2**64:016x}", profile)
+
+    def _write_part(self, folder: Path, numbered_block: tuple[int, Callable[[], Block]]) -> _WrittenPart:
+        number, parse_block = numbered_block
+        block = parse_block()
+        if not self.max_bad_share:
+            block.refuse_bad_rows("To set a few such rows aside, raise data.max_bad_rows.")
+        rows = self._good_rows(block)
+        content, inputs = self._hashes(rows)
+        write_rows(part_path(folder, number), rows.with_columns(content, inputs))
+        return _WrittenPart(
+            rows=len(rows),
+            rejects=[block.bad[row] for row in sorted(block.bad)],
+            checksum=int(content.to_numpy().sum()),
+            profile=profile_rows(rows),
+            hours=count_hours(rows[self.time] if self.time else pl.Series([], dtype=pl.Int64)),
+        )
+
+    def _good_rows(self, block: Block) -> pl.DataFrame:
+        rows = block.rows
+        if block.bad:
+            rows = rows.filter(~pl.int_range(pl.len()).is_in(list(block.bad)))
+        # A column that the file lacks arrives as empty text, whatever its type.
+        empty = [
+            pl.lit(None, DTYPES[column.type]).alias(column.name)
+            for column in self.reader.schema.columns
+            if rows[column.name].null_count() == len(rows)
+        ]
+        return rows.with_columns(empty).with_columns(pl.col(pl.Float64).fill_nan(None))
+
+    def _hashes(self, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+        hidden_from_model = {self.time, *self.reader.schema.names("extra")}
+        content = np.zeros(len(rows), np.uint64)
+        inputs = np.zeros(len(rows), np.uint64)
+        for name, hashes in cell_hashes(rows, self.content_columns):
+            content += hashes
+            if name not in hidden_from_model:
+                inputs += hashes
+        return pl.Series(CONTENT, content), pl.Series(INPUTS, inputs)
