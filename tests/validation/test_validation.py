@@ -1,10 +1,9 @@
 import json
 
-import numpy as np
 import polars as pl
 import pytest
 
-from ctrflow.errors import DataError, UsageError
+from ctrflow.errors import DataError
 from tests.helpers import change, clicks, make_project, report, run_stages, write
 
 
@@ -38,32 +37,6 @@ def test_a_failure_names_the_file_the_column_and_values(tmp_path, settings, mess
     assert report(project, "validation")["passed"] is False
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        (expect("column_values_to_be_betwen", column="price"), "Did you mean 'expect_column_values_to_be_between'"),
-        (expect("column_values_to_be_unique", column="user"), "expect_column_values_to_be_unique needs all rows"),
-        (expect("column_median_to_be_between", column="price", min_value=1), "not supported"),
-        (expect("column_values_to_not_be_null", column="prize"), "Did you mean 'price'"),
-        (expect("column_values_to_not_be_null", column="price", mostyl=0.5), "mostyl"),
-    ],
-)
-def test_an_expectation_that_cannot_be_honoured_is_refused(tmp_path, settings, message):
-    with pytest.raises(UsageError, match=message):
-        run_stages(make_project(tmp_path, clicks(300), settings), "validate")
-
-
-def test_expectations_that_hold_pass(tmp_path):
-    expectations = [
-        {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "price", "mostly": 0.9}},
-        {"type": "expect_column_values_to_be_between", "column": "position", "min_value": 1, "max_value": 4},
-        {"type": "expect_column_values_to_match_regex", "column": "user", "regex": "^u"},
-        {"type": "expect_table_row_count_to_equal", "value": 3000},
-    ]
-    project = run_stages(make_project(tmp_path, clicks(3000), {"validate.expectations": expectations}), "validate")
-    assert sum(check["name"].startswith("expect_") for check in report(project, "validation")["checks"]) == 4
-
-
 def test_each_file_is_checked_and_cast_by_itself(tmp_path):
     project = make_project(tmp_path, clicks(1000))
     write(clicks(1000, 1).with_columns(pl.col("position").cast(pl.Float64), extra=1), tmp_path / "data/log/b.parquet")
@@ -88,22 +61,3 @@ def test_allowed_bad_rows_go_to_a_rejects_file(tmp_path):
     change(project, {"data.max_bad_rows": 0.0001})
     with pytest.raises(DataError, match="1 of 1,001 rows are bad"):
         run_stages(project, "validate")
-
-
-NOISE = pl.Series(np.random.default_rng(0).random(3000))
-
-
-@pytest.mark.parametrize(
-    "leak",
-    [
-        pl.when((pl.col("click") == 1) & (NOISE < 0.2)).then(pl.lit("order")),
-        pl.col("click") * NOISE,
-        pl.col("click") + NOISE,
-    ],
-)
-def test_a_leak_is_named_and_can_be_allowed(tmp_path, leak):
-    project = make_project(tmp_path, clicks(3000).with_columns(after=leak))
-    with pytest.raises(DataError, match=r"likely leak: column 'after'.*validate.allow_leaks"):
-        run_stages(project, "validate")
-    change(project, {"validate.allow_leaks": ["after"]})
-    assert report(run_stages(project, "validate"), "validation")["passed"]

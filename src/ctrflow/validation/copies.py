@@ -8,11 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from scipy.special import pdtr
 
 from ctrflow.data.identity import CONTENT, INPUTS
 from ctrflow.data.parsed import describe, read_part
 from ctrflow.data.repeats import Repeats, Tally, with_rarer_label
 from ctrflow.data.splits import SPLITS, TEST, UNUSED, VALID, Splitter
+from ctrflow.layout import Array
 from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.validation.check import Check
 
@@ -23,6 +25,10 @@ STANDARD_ERRORS = 6
 NOTABLE_SHARE = 0.01
 # Real repeats agree on the rarer label less often than this.
 AGREEMENT = 0.95
+# Between two sets of rows, the spread of click rates falls from 1 by about the share that are copies.
+NOTABLY_LOW_SPREAD = 0.85
+# So does the number of clicks that are alone in their cell.
+NOTABLY_FEW_ALONE = 0.4
 
 
 def check_copies(inputs: RunInputs, splitter: Splitter, repeats: Repeats) -> Check:
@@ -43,7 +49,9 @@ def _among_splits(inputs: RunInputs, splitter: Splitter) -> Iterator[str]:
     may_part_equals = splitter.method == "files" or splitter.key
     tallies = {column: Tally() for column in ([INPUTS, CONTENT] if may_part_equals else [INPUTS])}
     time = inputs.settings.data.time
-    columns = [CONTENT, INPUTS, splitter.label, *splitter.key, *filter(None, [time])]
+    columns = [CONTENT, INPUTS, splitter.label, *splitter.key]
+    if time:
+        columns.append(time)
     for file in inputs.in_use:
         for part in file.parts():
             rows = read_part(part, columns)
@@ -54,10 +62,11 @@ def _among_splits(inputs: RunInputs, splitter: Splitter) -> Iterator[str]:
     tables = [with_rarer_label(tally.counts()) for tally in tallies.values()]
     for split in (VALID, TEST):
         # Test rows must not repeat validation rows either, since those choose the model.
-        earlier = [counts.filter(pl.col("group") <= split) for counts in tables]
-        if evidence := next(filter(None, (_copied(_beside_the_rest(counts), split) for counts in earlier)), None):
-            files = [file for file in inputs.in_use if file.source.role in (SPLITS[split], "log")]
-            yield f"{describe(files)}: the {SPLITS[split]} rows look like copies of earlier splits' rows: {evidence}"
+        for counts in tables:
+            if evidence := _copied(_beside_the_rest(counts.filter(pl.col("group") <= split)), split):
+                source = describe([file for file in inputs.in_use if file.source.role in (SPLITS[split], "log")])
+                yield f"{source}: the {SPLITS[split]} rows look like copies of earlier splits' rows: {evidence}"
+                break
 
 
 def _among_files(inputs: RunInputs, repeats: Repeats) -> Iterator[str]:
@@ -66,7 +75,7 @@ def _among_files(inputs: RunInputs, repeats: Repeats) -> Iterator[str]:
     rate = _rare_rate(repeats.by_file)
     copied_files = 0
     for (number,), own in sorted(counts.partition_by("group", as_dict=True).items()):
-        if evidence := _agree_always(own, rate) or _agree_too_well(own):
+        if evidence := _evidence_of_copies(own, rate):
             copied_files += 1
             yield f"{inputs.in_use[number].source.path}: its rows look like copies of other files' rows: {evidence}"
     if not copied_files and (evidence := _duplicated(repeats.by_file, rate)):
@@ -82,8 +91,12 @@ def _rare_rate(counts: pl.DataFrame) -> float:
 
 
 def _copied(counts: pl.DataFrame, group: int) -> str | None:
-    own = counts.filter(pl.col("group") == group)
-    return _agree_always(own, _rare_rate(counts)) or _agree_too_well(own)
+    return _evidence_of_copies(counts.filter(pl.col("group") == group), _rare_rate(counts))
+
+
+def _evidence_of_copies(own: pl.DataFrame, rate: float) -> str | None:
+    """`own` has one group's cells, each beside its totals over all groups."""
+    return _agree_always(own, rate) or _never_alone(own) or _agree_too_well(own)
 
 
 def _agree_always(own: pl.DataFrame, rate: float) -> str | None:
@@ -104,6 +117,22 @@ def _all_agree(twinned: pl.DataFrame, rare_rows: int, rate: float) -> str | None
     return f"about {copies / rare_rows:.0%} of them have a twin, and twins nearly always have the same label"
 
 
+def _never_alone(own: pl.DataFrame) -> str | None:
+    """For rows that repeat a few times: a cell's only click falls on any of its rows, but never on a copy."""
+    shared = own.filter(pl.col("cell_rows") > pl.col("rows"))
+    fair_share = pl.col("cell_rare") * pl.col("rows") / pl.col("cell_rows")
+    lone = shared.filter(cell_rare=1)
+    if lone.is_empty():
+        return None
+    # The group's click rate may simply be lower than the others'.
+    drift = min(1, shared["rare"].sum() / shared.select(fair_share.sum()).item())
+    expected = drift * lone.select(fair_share.sum()).item()
+    found = int(lone["rare"].sum())
+    if found > NOTABLY_FEW_ALONE * expected or pdtr(found, expected) > BY_CHANCE:
+        return None
+    return "far more of them than chance allows have a twin with the same label"
+
+
 def _agree_too_well(own: pl.DataFrame) -> str | None:
     """For rows that really repeat: in a cell, the group's click rate is nearer to the others' than chance allows.
 
@@ -112,17 +141,30 @@ def _agree_too_well(own: pl.DataFrame) -> str | None:
     rows, rare, cell_rows, cell_rare = own["rows", "rare", "cell_rows", "cell_rare"].to_numpy().astype(float).T
     rate = cell_rare / cell_rows
     variance = rows * rate * (1 - rate) * (cell_rows - rows) / np.maximum(cell_rows - 1, 1)
-    # Where a click is nearly never expected, the squares below are too skewed to average.
     telling = variance > 0.1
-    cells = int(telling.sum())
-    if not cells:
-        return None
-    spread = float(np.mean((rare - rows * rate)[telling] ** 2 / variance[telling]))
-    # The chance that a mean of so many chi-squared terms is this low, by Chernoff's bound.
-    log_chance = cells / 2 * (1 - spread + math.log(max(spread, 0.01)))
-    if spread > 0.85 or log_chance > 2 * math.log(BY_CHANCE):
-        return None
-    return f"in {cells:,} sets of equal rows, the click rates on both sides are closer than chance allows"
+    variance = variance[telling]
+    squares = (rare - rows * rate)[telling] ** 2 / variance  # By chance, each is 1 on average.
+    if _too_low_if_skewed(squares, variance) or _too_low_if_normal(squares[variance > 3]):
+        return f"in {len(squares):,} sets of equal rows, the click rates on both sides are closer than chance allows"
+    return None
+
+
+def _too_low_if_skewed(squares: Array, variance: Array) -> bool:
+    """For cells of few clicks. Maurer's bound needs only each square's second moment, at most about 3 + 1/variance."""
+    if not len(squares) or squares.mean() > NOTABLY_LOW_SPREAD:
+        return False
+    log_chance = -(np.sum(1 - squares) ** 2) / (2 * np.sum(3 + 1 / variance))
+    return bool(log_chance < math.log(BY_CHANCE))
+
+
+def _too_low_if_normal(squares: Array) -> bool:
+    """For cells of many clicks, of which a few are enough. Chernoff's bound for a chi-squared sum."""
+    if not len(squares) or squares.mean() > NOTABLY_LOW_SPREAD:
+        return False
+    # Counts are whole numbers, so an exact match is likelier than the normal curve says. Hence the floor and the 2.
+    spread = max(squares.mean(), 0.01)
+    log_chance = len(squares) / 2 * (1 - spread + math.log(spread))
+    return bool(log_chance < 2 * math.log(BY_CHANCE))
 
 
 def _duplicated(by_file: pl.DataFrame, rate: float) -> str | None:

@@ -56,7 +56,7 @@ class UserExpectation:
 
     def is_quoted_in_condition(self, name: str) -> bool:
         """Whether the row_condition compares this column with text, as in position=="1"."""
-        condition = self.arguments.get("row_condition", "")
+        condition = _condition_text(self.arguments.get("row_condition", ""))
         comparison = r"""[`"']?\)?\s*(?:[=!<>]=?|in\b|not in\b|\.isin)[\s(\[]*["']"""
         return bool(re.search(rf"(?<!\w){re.escape(name)}(?:{comparison}|`?\.str\b)", condition))
 
@@ -72,6 +72,17 @@ def _known_types() -> dict[str, type[gxe.Expectation]]:
     return {kind.expectation_type: kind for kind in classes}
 
 
+def _condition_text(condition: Any) -> str:
+    """A row_condition's columns and values, whether it is written as text or as nested comparisons."""
+    if not isinstance(condition, dict):
+        return str(condition)
+    if "conditions" in condition:
+        return " and ".join(map(_condition_text, condition["conditions"]))
+    column = condition.get("column")
+    name = column.get("name") if isinstance(column, dict) else column
+    return f"{name} == {condition.get('parameter')!r}"
+
+
 def _refusal(kind: str, why: str) -> UsageError:
     return UsageError(f"validate.expectations: {kind} {why}")
 
@@ -85,7 +96,7 @@ def parse_expectation(entry: dict[str, Any], schema: Schema) -> UserExpectation:
         arguments.pop("row_condition", None)
     _refuse_unsupported(kind, arguments)
     columns = _named_columns(kind, arguments, schema)
-    condition = arguments.get("row_condition", "")
+    condition = _condition_text(arguments.get("row_condition", ""))
     in_condition = [c for c in schema.columns if re.search(rf"(?<!\w){re.escape(c.name)}(?!\w)", condition)]
     for column in columns:
         _refuse_lost_detail(kind, column, arguments)
@@ -115,8 +126,6 @@ def _refuse_unsupported(kind: str, arguments: dict[str, Any]) -> None:
         raise _refusal(kind, "is not supported: a column's kind decides its type, and every cell is held to that.")
     if arguments.get("column_index") is not None:
         raise _refusal(kind, "is not supported with column_index: columns may come in any order.")
-    if not isinstance(arguments.get("row_condition", ""), str):
-        raise _refusal(kind, "needs its row_condition as text, such as position==1.")
     if any(isinstance(value, dict) and "$PARAMETER" in value for value in arguments.values()):
         raise _refusal(kind, "is not supported with $PARAMETER. Give the value itself.")
 

@@ -26,10 +26,13 @@ BY_CHANCE = 1e-6
 EXCEPTIONS = 0.005
 # The odds ratios that a real effect is allowed. A value may well be 20 times worse than average, as a hidden slot is.
 REAL_LIFT, REAL_DROP = 5, 20
-# The share of a class that a suspect must hold. In a column of many values, some real ones are nearly always
-# clicked, such as an eager user or a tax-exempt sum, so there the share must be larger.
-SHARE_AMONG_FEW, SHARE_AMONG_MANY, SHARE_OF_A_RANGE, SHARE_OF_NON_CLICKS = 0.01, 0.08, 0.2, 0.05
-FEW_VALUES = 20
+# The share of the clicks that one value must hold. An eager user, who clicks on everything, holds less.
+SHARE_OF_CLICKS = 0.015
+# Among many numbers, real ones can all but decide the label, as an exact sum of income does.
+SHARE_AMONG_NUMBERS, FEW_VALUES = 0.07, 20
+SHARE_OF_A_FAMILY, SHARE_OF_A_RANGE, SHARE_OF_NON_CLICKS = 0.15, 0.2, 0.05
+# The sample nominates values at this fraction of those shares.
+SAMPLING_SLACK = 0.8
 SUSPECTS_OF_A_VIEW = 3
 
 # In the expressions below, the column that is being checked.
@@ -150,31 +153,54 @@ def _filled_suspects(rows: pl.DataFrame, selects: pl.Expr, description: str) -> 
             yield _Suspect(selects, description, label, least_share)
 
 
-def _pure_values(values: pl.DataFrame, sample: _Classes) -> Iterator[tuple[object, int, float]]:
+def _count_values(values: pl.DataFrame) -> pl.DataFrame:
+    """-> value, clicks, non_clicks"""
+    clicks = pl.col("label").sum()
+    return values.drop_nulls("value").group_by("value").agg(clicks=clicks, non_clicks=pl.len() - clicks)
+
+
+def _is_many_numbers(counts: pl.DataFrame) -> bool:
+    return len(counts) > FEW_VALUES and not counts["value"].cast(pl.Float64, strict=False).has_nulls()
+
+
+def _pure_values(counts: pl.DataFrame, sample: _Classes) -> Iterator[tuple[object, int, float]]:
     """-> the commonest values that look to have one label, with that label and the share that they must hold"""
-    counts = values.drop_nulls("value").group_by("value").agg(clicks=pl.col("label").sum(), rows=pl.len())
-    clicks = pl.col("clicks")
-    non_clicks = pl.col("rows") - clicks
-    share_of_clicks = SHARE_AMONG_FEW if len(counts) <= FEW_VALUES else SHARE_AMONG_MANY
-    for label, own, other, share in (
-        (1, clicks, non_clicks, share_of_clicks),
-        (0, non_clicks, clicks, SHARE_OF_NON_CLICKS),
-    ):
-        common = own >= 0.8 * share * sample.own_and_other(label)[0]
-        pure = counts.filter(common, _looks_pure(own, other)).sort(other, -own, "value")
-        for value in pure["value"].head(SUSPECTS_OF_A_VIEW):
+    share_of_clicks = SHARE_AMONG_NUMBERS if _is_many_numbers(counts) else SHARE_OF_CLICKS
+    sides = [(1, "clicks", "non_clicks", share_of_clicks), (0, "non_clicks", "clicks", SHARE_OF_NON_CLICKS)]
+    for label, own, other, share in sides:
+        common = pl.col(own) >= SAMPLING_SLACK * share * sample.own_and_other(label)[0]
+        pure = counts.filter(common, _looks_pure(pl.col(own), pl.col(other)))
+        for value in pure.sort(other, -pl.col(own), "value")["value"].head(SUSPECTS_OF_A_VIEW):
             yield value, label, share
 
 
+def _clicked_family(counts: pl.DataFrame, sample: _Classes) -> list[object]:
+    """Ids that are too rare to count alone, such as the pages after a sale, but that chance can't explain either."""
+    if _is_many_numbers(counts):
+        return []
+    least_rows = math.log(BY_CHANCE) / math.log(sample.clicks / (sample.clicks + sample.non_clicks))
+    family = counts.filter(pl.col("clicks") >= least_rows, non_clicks=0).sort("value")
+    is_common = family["clicks"].sum() >= SAMPLING_SLACK * SHARE_OF_A_FAMILY * sample.clicks
+    return family["value"].to_list() if is_common else []
+
+
 def _value_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_Suspect]:
-    for value, label, share in _pure_values(rows.select("label", value=view), _Classes.of(rows["label"])):
+    counts = _count_values(rows.select("label", value=view))
+    sample = _Classes.of(rows["label"])
+    for value, label, share in _pure_values(counts, sample):
         yield _Suspect(view == pl.lit(value), f"{verb} {value!r}", label, share)
+    if family := _clicked_family(counts, sample):
+        yield _Suspect(view.is_in(family), f"{verb} {family[0]!r}, and others like it,", 1, SHARE_OF_A_FAMILY)
 
 
 def _item_suspects(rows: pl.DataFrame) -> Iterator[_Suspect]:
-    items = rows.select("label", value=X.list.unique()).explode("value")
-    for item, label, share in _pure_values(items, _Classes.of(rows["label"])):
+    counts = _count_values(rows.select("label", value=X.list.unique()).explode("value"))
+    sample = _Classes.of(rows["label"])
+    for item, label, share in _pure_values(counts, sample):
         yield _Suspect(X.list.contains(pl.lit(item)), f"holds {item!r}", label, share)
+    if family := _clicked_family(counts, sample):
+        holds_one = X.list.eval(pl.element().is_in(family)).list.any()
+        yield _Suspect(holds_one, f"holds {family[0]!r}, and others like it,", 1, SHARE_OF_A_FAMILY)
 
 
 def _range_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_Suspect]:
@@ -186,7 +212,7 @@ def _range_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_S
         other = np.sort(numbers.filter(label=1 - label)["value"].to_numpy())
         if not len(other):
             continue
-        least = 0.8 * SHARE_OF_A_RANGE * sample.own_and_other(label)[0]
+        least = SAMPLING_SLACK * SHARE_OF_A_RANGE * sample.own_and_other(label)[0]
         if (above := np.sort(own[own > other[-1]])).size >= least:
             # A little way in, since the whole log's other label reaches further than the sample's.
             bound = above[len(above) // 20].item()
