@@ -97,11 +97,12 @@ def test_one_column_of_few_values_in_many_files_is_split_evenly(tmp_path):
     assert held_out(project)["ad"].n_unique() == 40
 
 
+SELDOM = noise(20_000)["user", "ad", "click"]
 COPIES = {
     "own files": lambda root: own_files(root, noise(), noise(), noise()),
     "a tenth of the test rows": lambda root: own_files(root, day(0), day(1), pl.concat([day(2), day(0)[:300]])),
     "own files that repeat": lambda root: own_files(root, pairs(), pairs(seed=1), pairs()),
-    "a slice of rows that seldom repeat": lambda root: own_files(root, pairs(2500), pairs(500, 1), pairs(2500)[:600]),
+    "a slice of rows that seldom repeat": lambda root: own_files(root, SELDOM[500:], SELDOM[:500], SELDOM[-2000:]),
     "overlapping files that repeat": lambda root: project_of(root, {"a.csv": pairs()[:7000], "b.csv": pairs()[1000:]}),
     "a doubled file that repeats": lambda root: project_of(root, {"a.csv": pl.concat([pairs(), pairs()])}),
     "a replayed day": lambda root: project_of(
