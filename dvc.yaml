@@ -62,7 +62,7 @@ stages:
       - models/candidate
       - reports/export.json: {cache: false}
   promote:
-    desc: Compare with the champion, and move the registry's pointer.
+    desc: Compare with the champion, and record the decision in models/registry.json.
     cmd: ctrflow stage promote
     deps: [models/candidate]
     always_changed: true

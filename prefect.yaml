@@ -1,5 +1,5 @@
 # For teams with a work pool: set the pool's name and this project's folder, then `prefect deploy --all`.
-# The worker needs ctrflow[pipeline], and the folder must persist, since it holds the registry.
+# The worker needs ctrflow[pipeline], and the folder must persist, since it holds the data and the run's state.
 name: ctrflow
 
 pull:

@@ -22,7 +22,7 @@ def promotion_rate(gap, trials=200, correlation=0.97):
             distance = np.sqrt(2) * norm.ppf(auc)
             x = distance * labels + np.sqrt(correlation) * shared + np.sqrt(1 - correlation) * rng.normal(size=ROWS)
             scores.append(sigmoid(distance * x - distance**2 / 2 + np.log(CLICK_RATE / (1 - CLICK_RATE))))
-        promoted += not Challenge(labels, np.ones(ROWS), *scores).judge(Promote(), pl.DataFrame())["reasons"]
+        promoted += not Challenge(labels, np.ones(ROWS), *scores).judge(Promote(), pl.DataFrame()).reasons
     return promoted / trials
 
 

@@ -25,7 +25,8 @@ def starting_locally() -> AbstractContextManager[Any]:
 
     _stay_on_loopback()
     # Ray's API server asks the clouds' metadata services who they are, even with the dashboard and usage
-    # statistics off. No setting stops it, and nothing here needs that server.
+    # statistics off. No setting stops it, and nothing here needs that server. The name is private, so
+    # pyproject.toml pins Ray to the releases that have it.
     return patch("ray._private.node.Node.start_api_server")
 
 
@@ -62,7 +63,8 @@ def _attempt(work: Callable[[Any], Any], item: Any) -> Any:
 
 def ray_map(address: str | None, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     ray = connect(address)
-    task, shared = ray.remote(_attempt).options(scheduling_strategy="SPREAD"), ray.put(work)
+    task = ray.remote(_attempt).options(scheduling_strategy="SPREAD")
+    shared = ray.put(work)
     pending = deque(task.remote(shared, item) for item in items)
     while pending:
         if isinstance(result := ray.get(pending.popleft()), CtrflowError):

@@ -78,6 +78,6 @@ def test_a_slice_guard_catches_what_the_average_hides():
     labels, logits, weights = draw(200_000)
     small = np.arange(len(labels)) < 1500
     challenge = Challenge(labels, weights, sigmoid(logits), sigmoid(np.where(small, -1.3, logits)))
-    assert not challenge.judge(Promote(), pl.DataFrame())["reasons"]
-    (reason,) = challenge.judge(Promote(), pl.DataFrame({"country": np.where(small, "NZ", "US")}))["reasons"]
+    assert not challenge.judge(Promote(), pl.DataFrame()).reasons
+    (reason,) = challenge.judge(Promote(), pl.DataFrame({"country": np.where(small, "NZ", "US")})).reasons
     assert "country is 'NZ'" in reason

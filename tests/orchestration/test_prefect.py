@@ -6,7 +6,9 @@ import re
 import signal
 import subprocess
 import time
+from base64 import b64encode
 from contextlib import contextmanager
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
@@ -17,8 +19,9 @@ import ctrflow
 from ctrflow.config.project import Project
 from ctrflow.errors import DataError
 from ctrflow.orchestration.inbox import Inbox
+from ctrflow.orchestration.login import login_file
 from ctrflow.registry.store import Registry
-from tests.helpers import QUICK_OPTIONS, change, clicks, environment, make_project, run_stages, shell, write
+from tests.helpers import QUICK_OPTIONS, ROOT, change, clicks, environment, make_project, run_stages, shell, write
 
 
 def new_project(root):
@@ -57,24 +60,68 @@ def scheduled(project, ending):
     wait_for(lambda: not processes_in(project.root), 40)
 
 
-def ask(address, path, **filters):
-    opener = build_opener(ProxyHandler({}))
-    token = json.load(opener.open(f"{address}/api/csrf-token?client=test"))["token"]
-    headers = {"Content-Type": "application/json", "Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"}
-    return json.load(opener.open(Request(f"{address}/api/{path}/filter", json.dumps(filters).encode(), headers)))
+def call(url, body=None, login=None, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()} | {"Content-Type": "application/json"}
+    if login:
+        headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    try:
+        return build_opener(ProxyHandler({})).open(Request(url, body, headers), timeout=120)
+    except HTTPError as refusal:
+        return refusal
+
+
+def login_of(project):
+    return login_file(project).read_text().strip()
+
+
+def ask(project, address, path, **filters):
+    login = login_of(project)
+    token = json.load(call(f"{address}/api/csrf-token?client=test", login=login))["token"]
+    body = json.dumps(filters).encode()
+    return json.load(
+        call(f"{address}/api/{path}/filter", body, login, Prefect_Csrf_Token=token, Prefect_Csrf_Client="test")
+    )
+
+
+def guards_of(address, login):
+    """What a call gets with no login, and with no CSRF token, and which origin may read an answer."""
+    url = f"{address}/api/flows/filter"
+    from_a_page = call(f"{address}/api/health", Origin="http://page.example")
+    return {
+        "no login": call(f"{address}/api/csrf-token?client=other").status,
+        "no token": call(url, b"{}", login).status,
+        "origin": from_a_page.headers["Access-Control-Allow-Origin"],
+    }
+
+
+CLOSED = {"no login": 401, "no token": 403, "origin": None}
+# Added to the flow of `ctrflow run`, whose server lives only while it runs.
+PROBE = """
+        import json, os
+        from prefect import get_client
+        from tests.orchestration.test_prefect import guards_of
+
+        address = str(get_client().api_url).removesuffix("/api/")
+        Path("guards.json").write_text(json.dumps(guards_of(address, os.environ["PREFECT_API_AUTH_STRING"])))
+        try:
+"""
 
 
 def test_a_schedule_promotes_survives_a_kill_takes_new_files_and_scores_the_inbox(tmp_path):
     project = new_project(tmp_path)
     with scheduled(project, signal.SIGKILL) as address:
-        wait_for(lambda: {artifact["key"] for artifact in ask(address, "artifacts")} == {"verdict", "metrics"})
+        wait_for(lambda: {artifact["key"] for artifact in ask(project, address, "artifacts")} == {"verdict", "metrics"})
+        assert guards_of(address, login_of(project)) == CLOSED
     assert Registry(project.registry).champion == 1
     write(clicks(day=1), tmp_path / "data/log/b.csv")
     write(clicks(30), tmp_path / "inbox/new.csv")
     with scheduled(project, signal.SIGTERM) as address:
         wait_for(lambda: Registry(project.registry).champion == 2 and (tmp_path / "scores/new.csv").exists())
-        wait_for(lambda: ask(address, "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}), 60)
+        wait_for(lambda: ask(project, address, "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}), 60)
     assert len((tmp_path / "scores/new.csv").read_text().splitlines()) == 31
+    secret = login_of(project).partition(":")[2].encode()
+    holders = [path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_bytes()]
+    assert holders == [login_file(project)] and holders[0].stat().st_mode & 0o777 == 0o600
 
 
 def test_a_run_outlives_kills_gives_what_the_stages_give_and_exits_with_the_real_code(tmp_path):
@@ -87,7 +134,12 @@ def test_a_run_outlives_kills_gives_what_the_stages_give_and_exits_with_the_real
         os.killpg(dvc.pid, signal.SIGKILL)
         dvc.wait()
     (project.root / ".dvc/tmp/rwlock").write_text('{"write": {')
+    flow = project.root / "flows/retrain.py"
+    original = flow.read_text()
+    flow.write_text(f"import sys\nsys.path.append({str(ROOT)!r})\n" + original.replace("\n        try:\n", PROBE))
     assert "Cached" in shell(project.root, "ctrflow", "run")
+    assert json.loads((project.root / "guards.json").read_text()) == CLOSED
+    flow.write_text(original)
     run_stages(make_project(tmp_path / "plain", clicks()))
     np.testing.assert_array_equal(*(ctrflow.load(tmp_path / name).score(clicks(99)) for name in ("flow", "plain")))
     change(project, {"validate.min_rows": 10**6})

@@ -1,6 +1,7 @@
 """Champion and challenger, day after day."""
 
 import json
+import logging
 import resource
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from ctrflow.errors import DataError, RejectedError, UsageError
 from ctrflow.features.encoder import Encoder
 from ctrflow.pipeline.runner import STAGES
 from ctrflow.registry.store import Registry
+from ctrflow.report.page import write_report
 from tests.helpers import change, clicks, make_project, report, run_stages, shell, write
 
 DAILY = {
@@ -47,6 +49,10 @@ def champion(project):
     return Registry(project.registry).champion
 
 
+def reason(project):
+    return report(project, "promotion")["events"][-1]["reasons"][0]
+
+
 def test_a_new_day_moves_the_window_and_parses_only_itself(project):
     before = {path: path.stat().st_mtime_ns for path in project.parsed.glob("*/*.parquet")}
     add_day(project, 4)
@@ -61,11 +67,86 @@ def test_a_new_day_moves_the_window_and_parses_only_itself(project):
 def test_a_loser_is_recorded_and_an_override_too(project):
     change(project, {"features.position.kind": "ignore", "gate.max_normalized_entropy": 2, "promote.auc_margin": 0.002})
     run_stages(project)
-    assert champion(project) == 1 and "AUC" in report(project, "promotion")["events"][0]["reasons"][0]
+    assert champion(project) == 1 and "AUC" in reason(project)
+    write_report(project, STAGES, None)
     shell(project.root, "ctrflow", "promote", "2", "--reason", "simpler")
     old, new = json.loads(shell(project.root, "ctrflow", "models", "--json"))
     assert (old["champion"], new["champion"], new["events"][-1]["reasons"]) == (False, True, ["simpler"])
     assert new["auc"] < old["auc"] and "2 (champion)" in shell(project.root, "ctrflow", "models")
+    assert "<h1>Version 2 is the champion</h1>" in (page := project.reports / "index.html").read_text()
+    shell(project.root, "ctrflow", "rollback")
+    assert "but version 1 is the champion</h1>" in page.read_text() and "Test figures" in page.read_text()
+    assert report(project, "promotion")["champion"] == 1 and "version 1" in report(project, "summary")["verdict"]
+
+
+def test_a_decision_stands_until_the_rules_change_and_a_winner_can_wait_for_a_person(project):
+    change(project, {"train.seed": 1, "promote.auc_margin": 0, "promote.logloss_margin": 0, "train.max_epochs": 1})
+    change(project, {"gate.max_normalized_entropy": 2})
+    run_stages(run_stages(project, first="train"), first="promote")
+    change(project, {f"promote.{name}_margin": 0.9 for name in ("auc", "logloss", "calibration")})
+    change(project, {"promote.wait_for_approval": True})
+    assert "waits for `ctrflow promote 2`" in shell(project.root, "ctrflow", "stage", "promote")
+    assert champion(project) == 1
+    change(project, {"promote.wait_for_approval": False})
+    events = report(run_stages(project, first="promote"), "promotion")["events"]
+    assert [event["outcome"] for event in events] == ["held", "waiting for approval", "promoted"]
+    assert champion(project) == 2
+
+
+def test_a_rolled_back_change_of_settings_is_held_until_it_is_undone(project):
+    change(project, {"model.embedding_dim": 6})
+    Registry(run_stages(project, first="train").registry).rollback("")
+    add_day(project, 4)
+    assert champion(run_stages(project)) == 1 and "model.embedding_dim" in reason(project)
+    change(project, {"model.embedding_dim": 10})
+    assert champion(run_stages(project, first="train")) == 4
+
+
+def test_held_days_count_each_row_once_and_then_fail_the_run(project):
+    change(project, {"promote.wait_for_approval": True, "promote.max_held_days": 2, "split.test_days": 1.5})
+    add_day(project, 4)
+    first = report(run_stages(project), "promotion")["events"][0]["evidence"]
+    add_day(project, 5)
+    run_stages(project, "export")
+    assert "Version 1 has gone stale" in shell(project.root, "ctrflow", "stage", "promote", code=4)
+    (second,) = report(project, "promotion")["events"]
+    assert first["rows"] > 7000 and second["comparison"]["champion_metrics"]["rows"] > 7000
+    assert second["evidence"]["rows"] == pytest.approx(5000, abs=5)
+    Registry(project.registry).promote(1, "still fine")
+    assert champion(run_stages(project, first="promote")) == 1
+
+
+def test_a_champion_of_another_label_decides_nothing(project):
+    change(project, {"data.positive": 0, "validate.stop_on_broken_feed": False})
+    assert champion(run_stages(project)) == 1 and "another label" in reason(project)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"data.positive": 0}, "data.positive"),
+        ({"data.label": "converted"}, "data.label"),
+        ({"data.weight": "w"}, "data.weight"),
+        ({"data.negatives_kept": 0.5}, "data.negatives_kept"),
+        ({"encode.keep_negatives": 0.5}, "encode.keep_negatives"),
+        ({"features.site.kind": "ignore"}, "features.site"),
+        ({}, "the order of the features"),
+    ],
+)
+def test_a_warm_start_that_would_inherit_the_wrong_weights_starts_afresh(project, caplog, settings, cause):
+    change(project, {"encode.warm_start": True})
+    assert "id" in json.loads(run_stages(project, "prepare").pin.read_text())
+    change(project, settings)
+    if not settings:
+        lines = project.params.read_text().splitlines()
+        site, device = (
+            next(i for i, line in enumerate(lines) if f" {name}: {{" in line) for name in ("site", "device")
+        )
+        lines[site], lines[device] = lines[device], lines[site]
+        project.params.write_text("\n".join(lines))
+    with caplog.at_level(logging.INFO, "ctrflow"):
+        assert "id" not in json.loads(run_stages(project, "prepare").pin.read_text())
+    assert f"starts afresh, because it differs from the champion in {cause}." in caplog.text
 
 
 def test_no_run_undoes_a_rollback(project):

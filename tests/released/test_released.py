@@ -10,7 +10,8 @@ import pytest
 
 import ctrflow
 from ctrflow.config.project import Project
-from tests.helpers import report, run_stages, shell, write
+from ctrflow.config.templates import TEMPLATES
+from tests.helpers import ROOT, report, run_stages, shell, write
 from tests.released.make_project import day_of_log
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
@@ -44,7 +45,19 @@ def test_it_scores_the_same(project):
     assert_scores_as_stored(project, project.registry / "v0001/bundle", 1)
 
 
-def test_it_trains_on_and_rolls_back(project):
+def test_as_it_is_it_trains_on_and_rolls_back(project):
+    write(day_of_log(5), project.data / "log/day5.csv")
+    shell(project.root, "dvc", "repro")
+    assert_trained_on_and_rolls_back(project)
+
+
+def test_upgraded_it_has_todays_files_scores_the_same_trains_on_and_rolls_back(project):
+    before = project.settings
+    shell(project.root, "ctrflow", "upgrade")
+    assert all((project.root / name).read_text() == (ROOT / name).read_text() for name in TEMPLATES)
+    assert Project(project.root).settings.model_dump() == before.model_dump()
+    assert {"models/registry.json", "models/registry.dvc"} <= set(shell(project.root, "git", "ls-files").split())
+    assert_scores_as_stored(project, project.root, 2)
     write(day_of_log(5), project.data / "log/day5.csv")
     run_stages(project)
     assert_trained_on_and_rolls_back(project)

@@ -2,27 +2,60 @@
 
 from pathlib import Path
 
+from ctrflow.bundle.manifest import MANIFEST
+from ctrflow.bundle.record import RECORD, read_record
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
-from ctrflow.files import read_json_or
+from ctrflow.files import read_json
 
-STATE = "registry.json"
+BUNDLE = "bundle"
 
 
 def version_folder(registry: Path, version: int) -> Path:
     return registry / f"v{version:04}"
 
 
+def version_folders(registry: Path) -> dict[int, Path]:
+    """The versions that are on this disk."""
+    return {int(folder.name[1:]): folder for folder in registry.glob("v*") if folder.name[1:].isdecimal()}
+
+
+def bundle_id(folder: Path) -> str | None:
+    """The id of the bundle in a version's folder, if one is there and says."""
+    try:
+        return str(read_json(folder / BUNDLE / MANIFEST)["id"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def not_pulled(version: int) -> UsageError:
+    return UsageError(f"Version {version} is in the registry's record, but not on this disk. Run `dvc pull`.")
+
+
 def champion_bundle(registry: Path) -> Path | None:
-    version = read_json_or(registry / STATE, {}).get("champion")
-    return version_folder(registry, version) / "bundle" if version else None
+    record = read_record(registry)
+    if not record.champion:
+        return None
+    wanted = record.numbered(record.champion).id
+    usual = version_folder(registry, record.champion)
+    # Another machine may have given out the same number, so the id decides.
+    for folder in (usual, *version_folders(registry).values()):
+        if bundle_id(folder) == wanted:
+            return folder / BUNDLE
+    if not usual.exists() or bundle_id(usual):
+        raise not_pulled(record.champion)
+    return usual / BUNDLE  # It is damaged, and opening it will say how.
 
 
 def resolve(path: Path | None) -> Path:
     """A bundle itself, or the champion of a project or registry. None is the current project."""
     project = Project(path) if path else Project.find()
-    if path and not project.params.exists() and not (path / STATE).exists():
+    if project.params.exists():
+        registry = project.registry
+    elif not path or (path / RECORD).exists() or version_folders(path):
+        registry = project.root
+    else:
         return path
-    if champion := champion_bundle(project.registry if project.params.exists() else project.root):
+    if champion := champion_bundle(registry):
         return champion
     raise UsageError(f"{project.root} has no champion. Run `dvc repro` in a project, or give a bundle with --model.")

@@ -11,9 +11,20 @@ from ctrflow.errors import CtrflowError
 from ctrflow.machine import keep_freed_memory
 
 COMMANDS = [
-    pipeline.init, pipeline.run, pipeline.schedule, scoring.score, models.models, models.promote, models.rollback,
-    experiments.compare, experiments.tune, scoring.explain, export.export, pipeline.stage,
-]  # fmt: skip
+    pipeline.init,
+    pipeline.run,
+    pipeline.schedule,
+    scoring.score,
+    models.models,
+    models.promote,
+    models.rollback,
+    experiments.compare,
+    experiments.tune,
+    scoring.explain,
+    export.export,
+    pipeline.upgrade,
+    pipeline.stage,
+]
 
 
 @click.group(commands=COMMANDS, context_settings={"show_default": True, "max_content_width": 120})
@@ -29,13 +40,22 @@ def app() -> None:
 
     \b
     Exit codes: 0 done, 1 unexpected failure, 2 wrong usage or settings,
-    3 bad data, 4 rejected by the gate.
+    3 bad data, 4 rejected by the gate, or the champion is stale.
     """
 
 
+def _harmless(message: str) -> str:
+    """Messages quote the user's values, which must not reach the terminal as control codes."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
+
+
+class _HarmlessFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _harmless(super().format(record))
+
+
 def _fail(message: str, code: int) -> None:
-    # Messages quote the user's values, which must not reach the terminal as control codes.
-    print("Error:", "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message), file=sys.stderr)
+    print("Error:", _harmless(message), file=sys.stderr)
     sys.exit(code)
 
 
@@ -45,6 +65,8 @@ def _show_logs() -> None:
     news.addFilter(lambda record: record.levelno < logging.WARNING)
     warnings = logging.StreamHandler(sys.stderr)
     warnings.setLevel(logging.WARNING)
+    for handler in (news, warnings):
+        handler.setFormatter(_HarmlessFormatter())
     logger = logging.getLogger("ctrflow")
     logger.handlers = [news, warnings]
     logger.setLevel(logging.INFO)

@@ -1,6 +1,8 @@
 """Commands about the registry and what it holds."""
 
 import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -8,16 +10,61 @@ from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.files import fingerprint
-from ctrflow.registry.store import Registry
 
+if TYPE_CHECKING:
+    from ctrflow.bundle.record import Version
+    from ctrflow.registry.store import Registry
+
+HEADS = ["version", "AUC", "logloss", "last event", "at (UTC)", "data", "settings", "code", "parent"]
 reason_option = click.option("--reason", default="", help="Why; kept in the registry.")
 
 
-def _registry() -> Registry:
+def _registry() -> "Registry":
+    from ctrflow.registry.store import Registry
+
     project = Project.find()
     if not project.params.exists():
         raise UsageError("This is not a project. Go to one, or make one with `ctrflow init`.")
     return Registry(project.registry)
+
+
+def _lineage(registry: "Registry", version: "Version") -> Any:
+    """None for a version that is not pulled."""
+    if not registry.is_on_disk(version.version):
+        return None
+    return registry.bundle(version.version, verify=False).manifest["lineage"]
+
+
+def _entry(registry: "Registry", version: "Version") -> dict[str, Any]:
+    return {
+        "version": version.version,
+        "champion": version.version == registry.champion,
+        **version.metrics,
+        "id": version.id,
+        "metrics": version.metrics,
+        "events": [asdict(event) for event in version.events],
+        "lineage": _lineage(registry, version),
+    }
+
+
+def _row(registry: "Registry", version: "Version") -> list[object]:
+    name = f"{version.version} (champion)" if version.version == registry.champion else version.version
+    figures = [f"{version.metrics[metric]:.4f}" for metric in ("auc", "logloss")]
+    row = [name, *figures, version.last.outcome, version.last.time[:16]]
+    if not (lineage := _lineage(registry, version)):
+        return [*row, "not pulled", "-", "-", "-"]
+    data = f"{lineage['rows']['train']:,} rows to {lineage['files'][-1]['path']}"
+    if lineage["simulated"]:
+        data += " (simulated)"
+    parent = registry.find(lineage["parent"])
+    parent_name = parent.version if parent else lineage["parent"] or "-"
+    return [*row, data, fingerprint(lineage["settings"])[:8], lineage["code"][:8], parent_name]
+
+
+def _restate_report(registry: "Registry") -> None:
+    from ctrflow.report.page import restate_champion
+
+    restate_champion(registry.project)
 
 
 @click.command()
@@ -30,23 +77,13 @@ def models(as_json: bool) -> None:
       ctrflow models --json
     """
     registry = _registry()
-    listing = registry.listing()
-    if as_json or not listing:
-        print(json.dumps(listing, indent=1) if as_json else "There are no models yet. Run `dvc repro`.")
-        return
-    versions, rows = {record["id"]: record["version"] for record in registry.records}, []
-    for entry in listing:
-        lineage, event = entry["lineage"], entry["events"][-1]
-        data = (
-            f"{lineage['rows']['train']:,} rows to {lineage['files'][-1]['path']}"
-            + " (simulated)" * lineage["simulated"]
-        )
-        rows.append([
-            f"{entry['version']}{' (champion)' * entry['champion']}", f"{entry['auc']:.4f}", f"{entry['logloss']:.4f}",
-            event["outcome"], event["time"][:16], data, fingerprint(lineage["settings"])[:8], lineage["code"][:8],
-            versions.get(lineage["parent"], lineage["parent"] or "-"),
-        ])  # fmt: skip
-    print_table(["version", "AUC", "logloss", "last event", "at (UTC)", "data", "settings", "code", "parent"], rows)
+    stored = [version for version in registry.versions if version.stored]
+    if as_json:
+        print(json.dumps([_entry(registry, version) for version in stored], indent=1))
+    elif stored:
+        print_table(HEADS, [_row(registry, version) for version in stored])
+    else:
+        print("There are no models yet. Run `dvc repro`.")
 
 
 @click.command()
@@ -62,15 +99,15 @@ def promote(version: str | None, reason: str) -> None:
       ctrflow promote 7 --reason 'the old one lacks the new campaign'
     """
     registry = _registry()
-    if version is not None and not version.removeprefix("v").isdecimal():
+    if version is None:
+        number = max((stored.version for stored in registry.versions), default=1)
+    elif version.removeprefix("v").isdecimal():
+        number = int(version.removeprefix("v"))
+    else:
         raise UsageError(f"'{version}' is not a version number. `ctrflow models` lists them.")
-    number = (
-        int(version.removeprefix("v"))
-        if version
-        else max((record["version"] for record in registry.records), default=1)
-    )
     registry.promote(number, reason)
     print(f"Version {number} is the champion.")
+    _restate_report(registry)
 
 
 @click.command()
@@ -82,4 +119,6 @@ def rollback(reason: str) -> None:
     Example:
       ctrflow rollback --reason 'bids fell'
     """
-    print(f"Version {_registry().rollback(reason)} is the champion again.")
+    registry = _registry()
+    print(f"Version {registry.rollback(reason)} is the champion again.")
+    _restate_report(registry)

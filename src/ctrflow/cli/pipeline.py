@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -35,16 +36,15 @@ def init(folder: Path, preset: str | None, assignments: tuple[str, ...], **data:
 
     root = Path(os.path.abspath(folder))
     check_target(root)
-    changes = {("data", key): value for key, value in data.items() if value} | dict(map(parse_assignment, assignments))
+    changes: dict[tuple[str, ...], object] = {("data", key): value for key, value in data.items() if value}
+    changes.update(map(parse_assignment, assignments))
     settings, draft = first_settings(root, preset, changes)
     write_project(root, settings, draft.reasons)
-    kinds = [feature.kind for feature in settings.features.values()]
-    counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
-    print(
-        *draft.notes,
-        f"Columns: {counts}. Check them in {folder / 'params.yaml'}, then run `dvc repro` in {folder}.",
-        sep="\n",
-    )
+    for note in draft.notes:
+        print(note)
+    kinds = Counter(feature.kind for feature in settings.features.values())
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+    print(f"Columns: {counts}. Check them in {folder / 'params.yaml'}, then run `dvc repro` in {folder}.")
 
 
 @click.command()
@@ -75,6 +75,20 @@ def schedule(cron: str | None, interval: float | None, port: int | None) -> None
     from ctrflow.orchestration.launch import run_schedule
 
     run_schedule(Project.find(), cron, interval, port)
+
+
+@click.command()
+def upgrade() -> None:
+    """Bring a project that an earlier release wrote up to this one, keeping your edits.
+
+    \b
+    Example:
+      ctrflow upgrade && git diff
+    """
+    from ctrflow.onboarding import upgrade as upgrading
+
+    upgrading.upgrade(Project.find())
+    print("The project is up to date.")
 
 
 @click.command(hidden=True)

@@ -41,8 +41,11 @@ def check_settings(raw: Any, source: str = "settings") -> Settings:
         for detail in error.errors():
             key, message = _explain(dict(detail), raw)
             problems.setdefault(key, []).append(message)
-        lines = [f"{key}{': ' * bool(key)}{' Or: '.join(messages)}" for key, messages in problems.items()]
-        raise UsageError("\n".join(f"{source}: {line}" for line in lines)) from None
+        lines = []
+        for key, messages in problems.items():
+            place = f"{source}: {key}" if key else source
+            lines.append(f"{place}: {' Or: '.join(messages)}")
+        raise UsageError("\n".join(lines)) from None
 
 
 def sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -109,10 +112,22 @@ def changed(settings: Settings, changes: dict[Key, Any]) -> Settings:
     return check_settings(assign(settings.model_dump(by_alias=True, exclude_unset=True), changes))
 
 
+def yaml_editor() -> YAML:
+    """Reads and writes YAML with its comments and quotes, laid out as ctrflow's own files are."""
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.preserve_quotes = True
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
+    return yaml
+
+
+def yaml_text(document: Any) -> str:
+    text = io.StringIO()
+    yaml_editor().dump(document, text)
+    return text.getvalue()
+
+
 def update_file(path: Path, changes: dict[Key, Any]) -> None:
     """Change some values and keep the comments."""
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 4096
-    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
-    yaml.dump(assign(yaml.load(path), changes), text)
-    write_text(path, text.getvalue())
+    write_text(path, yaml_text(assign(yaml_editor().load(path), changes)))

@@ -22,7 +22,9 @@ class Project:
     root: Path
 
     params = _Place("params.yaml")
+    pipeline = _Place("dvc.yaml")
     lock = _Place("dvc.lock")
+    source = _Place("src")
     data = _Place("data")
     reports = _Place("reports")
 
@@ -34,20 +36,24 @@ class Project:
     weights = _Place("build/weights")
     candidate = _Place("models/candidate")
     parent = _Place("models/parent")
+    pin = _Place("models/parent/pin.json")
+    source_hash = _Place("build/code/src")
 
-    # What must outlive a stage's run, so DVC does not know of it.
+    # What must outlive a stage's run, so it is no stage's output.
     registry = _Place("models/registry")
     state = _Place(".ctrflow")
     parsed = _Place(".ctrflow/parsed")
     checkpoints = _Place(".ctrflow/checkpoints")
     outcome = _Place(".ctrflow/outcome.json")
-    pin = _Place("models/parent/pin.json")
 
     @classmethod
     def find(cls) -> "Project":
         """The project that holds the working directory."""
         here = Path.cwd()
-        return cls(next((folder for folder in (here, *here.parents) if cls(folder).params.is_file()), here))
+        for folder in (here, *here.parents):
+            if cls(folder).params.is_file():
+                return cls(folder)
+        return cls(here)
 
     @cached_property
     def settings(self) -> "Settings":

@@ -1,73 +1,150 @@
 """Champion against challenger, on the same rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from ctrflow.config.sections.operation import Promote
-from ctrflow.evaluation.intervals import ONE_SIDED_95, auc_estimate, logloss_estimate
+from ctrflow.evaluation.evidence import Evidence, pool
+from ctrflow.evaluation.intervals import ONE_SIDED_95, Estimate, auc_estimate, logloss_estimate
 from ctrflow.evaluation.metrics import measure
 from ctrflow.layout import Array
 
-SLICE_VALUES, SLICE_ROWS = 20, 200
+SLICE_VALUES = 20
+SLICE_ROWS = 200
 # Many slices are tested at once, so each needs stronger evidence.
 SLICE_ERRORS = 3
+LEAST_OF_A_CLASS = 10
 
 
 def slices(columns: pl.DataFrame) -> Iterator[tuple[str, str, Array]]:
     """(column, value, which rows) for each column's commonest values."""
     for column in columns:
         text = column.cast(pl.String).fill_null("(missing)").rename("value")
-        common = (
-            text.value_counts().filter(pl.col("count") >= SLICE_ROWS).sort("count", "value", descending=[True, False])
-        )
+        counts = text.value_counts().filter(pl.col("count") >= SLICE_ROWS)
+        common = counts.sort("count", "value", descending=[True, False])
         for value in common["value"].head(SLICE_VALUES):
             yield column.name, value, (text == value).to_numpy()
 
 
+def has_both_classes(labels: Array) -> bool:
+    clicks = int(labels.sum())
+    return min(clicks, len(labels) - clicks) >= LEAST_OF_A_CLASS
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both models' figures, and their differences with 95% intervals."""
+
+    champion_metrics: dict[str, float]
+    challenger_metrics: dict[str, float]
+    auc_difference: dict[str, float]
+    logloss_difference: dict[str, float]
+    pooled_rows: int | None
+    """Where the rows of earlier days were needed to decide: how many there were in all."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reasons: list[str]
+    """Why the challenger is held. Empty if it wins."""
+    comparison: Comparison | None = None
+    evidence: Evidence | None = None
+    """From the rows that no earlier contest counted."""
+
+
+def _margin_objections(evidence: Evidence, rules: Promote, errors: float = ONE_SIDED_95) -> list[str]:
+    """Each test is written so that NaN fails it."""
+    reasons = []
+    lowest_auc = evidence.auc - errors * evidence.auc_error
+    if not lowest_auc >= -rules.auc_margin:
+        reasons.append(
+            f"Its AUC differs by {evidence.auc:+.4f} and may be {-lowest_auc:.4f} lower; "
+            f"promote.auc_margin is {rules.auc_margin}."
+        )
+    highest_logloss = evidence.logloss + errors * evidence.logloss_error
+    if not highest_logloss <= rules.logloss_margin:
+        reasons.append(
+            f"Its logloss may be {highest_logloss:.2%} higher; promote.logloss_margin is {rules.logloss_margin}."
+        )
+    return reasons
+
+
 @dataclass(frozen=True)
 class Challenge:
+    """Each array has one entry for each test row."""
+
     labels: Array
     weights: Array
     champion: Array
     challenger: Array
+    times: Array | None = None
 
-    def judge(self, rules: Promote, columns: pl.DataFrame) -> dict[str, Any]:
-        """The challenger wins if it is, with 95% confidence, worse by less than the margins."""
-        old, new = ((self.labels, scores, self.weights) for scores in (self.champion, self.challenger))
-        before, after = measure(*old), measure(*new)
-        auc, logloss = auc_estimate(*new) - auc_estimate(*old), logloss_estimate(*new) - logloss_estimate(*old)
-        reasons = []
-        if not (worst := auc.value - ONE_SIDED_95 * auc.error) >= -rules.auc_margin:
-            reasons.append(
-                f"Its AUC differs by {auc.value:+.4f} and may be {-worst:.4f} lower; "
-                f"promote.auc_margin is {rules.auc_margin}."
-            )
-        if not (worst := (logloss.value + ONE_SIDED_95 * logloss.error) / before["logloss"]) <= rules.logloss_margin:
-            reasons.append(f"Its logloss may be {worst:.2%} higher; promote.logloss_margin is {rules.logloss_margin}.")
-        was, now = before["predicted_over_observed"], after["predicted_over_observed"]
+    def __getitem__(self, rows: Array) -> "Challenge":
+        return Challenge(self.labels[rows], self.weights[rows], self.champion[rows], self.challenger[rows])
+
+    def judge(self, rules: Promote, columns: pl.DataFrame, earlier: Sequence[Evidence] = ()) -> Verdict:
+        """The challenger wins if it is, with 95% confidence, worse by less than the margins.
+
+        `earlier` is what challengers with the same settings showed against this champion on earlier days.
+        """
+        before = measure(self.labels, self.champion, self.weights)
+        after = measure(self.labels, self.challenger, self.weights)
+        today = self._evidence()
+        uncounted = self._uncounted_evidence(earlier)
+        reasons = _margin_objections(today, rules)
+        pooled_rows = None
+        # Earlier days can settle a doubt, but can't carry a challenger whose own figures miss the margins.
+        if reasons and earlier and not _margin_objections(today, rules, errors=0):
+            pooled = pool([*earlier, uncounted] if uncounted else earlier)
+            pooled_rows = pooled.rows
+            reasons = [
+                f"{reason} That counts {pooled.rows:,} test rows, with those of earlier days."
+                for reason in _margin_objections(pooled, rules)
+            ]
+        was = before["predicted_over_observed"]
+        now = after["predicted_over_observed"]
         if not abs(now - 1) <= abs(was - 1) + rules.calibration_margin:
             reasons.append(
                 f"It predicts {now:.3f} times the observed clicks, "
                 f"and the champion {was:.3f} (promote.calibration_margin)."
             )
         reasons += self._slice_objections(rules.slice_margin, columns)
-        differences = {"auc_difference": auc.summary(), "logloss_difference": logloss.summary()}
-        return {"reasons": reasons, "champion_metrics": before, "challenger_metrics": after, **differences}
+        _, logloss_rise = self._logloss()
+        comparison = Comparison(before, after, self._auc_gain().summary(), logloss_rise.summary(), pooled_rows)
+        return Verdict(reasons, comparison, uncounted)
+
+    def _auc_gain(self) -> Estimate:
+        before = auc_estimate(self.labels, self.champion, self.weights)
+        return auc_estimate(self.labels, self.challenger, self.weights) - before
+
+    def _logloss(self) -> tuple[float, Estimate]:
+        """-> the champion's logloss, and how much higher the challenger's is"""
+        before = logloss_estimate(self.labels, self.champion, self.weights)
+        return before.value, logloss_estimate(self.labels, self.challenger, self.weights) - before
+
+    def _evidence(self) -> Evidence:
+        gain = self._auc_gain()
+        logloss, rise = self._logloss()
+        return Evidence(len(self.labels), gain.value, gain.error, rise.value / logloss, rise.error / logloss)
+
+    def _uncounted_evidence(self, earlier: Sequence[Evidence]) -> Evidence | None:
+        if self.times is None:
+            return None
+        counted_until = max((part.until for part in earlier if part.until is not None), default=-np.inf)
+        newer = self.times > counted_until
+        if not has_both_classes(self.labels[newer]):
+            return None
+        return replace(self[newer]._evidence(), until=int(self.times[newer].max()))
 
     def _slice_objections(self, margin: float, columns: pl.DataFrame) -> Iterator[str]:
         for name, value, rows in slices(columns):
             with np.errstate(all="ignore"):
-                old, new = (
-                    logloss_estimate(self.labels[rows], s[rows], self.weights[rows])
-                    for s in (self.champion, self.challenger)
-                )
-            rise = new - old
-            if rise.value - SLICE_ERRORS * rise.error > margin * old.value:
+                logloss, rise = self[rows]._logloss()
+            if rise.value - SLICE_ERRORS * rise.error > margin * logloss:
                 yield (
                     f"Where {name} is {value!r}, "
-                    f"its logloss is {rise.value / old.value:.1%} higher (promote.slice_margin)."
+                    f"its logloss is {rise.value / logloss:.1%} higher (promote.slice_margin)."
                 )

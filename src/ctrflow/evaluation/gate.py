@@ -11,31 +11,37 @@ FEW_CLICKS = 100
 def objections(figures: Mapping[str, float | None], gate: Gate) -> list[str]:
     """Why the model is rejected; empty if it passes."""
     values = {name: float("nan") if value is None else value for name, value in figures.items()}
-    auc, logloss, entropy = values["auc"], values["logloss"], values["normalized_entropy"]
-    ratio, noise = values["predicted_over_observed"], STANDARD_ERRORS * values["predicted_over_observed_error"]
-    chance = 0.5 + STANDARD_ERRORS * values["chance_auc_error"]
-    checks = [
-        (auc >= gate.min_auc, f"AUC {auc:.4f} is below gate.min_auc, {gate.min_auc}."),
-        (
-            gate.max_logloss is None or logloss <= gate.max_logloss,
-            f"Logloss {logloss:.4f} is above gate.max_logloss, {gate.max_logloss}.",
-        ),
-        (
-            entropy <= gate.max_normalized_entropy,
+    reasons = []
+
+    auc = values["auc"]
+    if not auc >= gate.min_auc:
+        reasons.append(f"AUC {auc:.4f} is below gate.min_auc, {gate.min_auc}.")
+
+    logloss = values["logloss"]
+    if gate.max_logloss is not None and not logloss <= gate.max_logloss:
+        reasons.append(f"Logloss {logloss:.4f} is above gate.max_logloss, {gate.max_logloss}.")
+
+    entropy = values["normalized_entropy"]
+    if not entropy <= gate.max_normalized_entropy:
+        reasons.append(
             f"Logloss is {entropy:.4f} times that of predicting the average click rate; "
-            f"gate.max_normalized_entropy is {gate.max_normalized_entropy}.",
-        ),
-        (
-            abs(ratio - 1) <= gate.max_calibration_error + noise,
+            f"gate.max_normalized_entropy is {gate.max_normalized_entropy}."
+        )
+
+    ratio = values["predicted_over_observed"]
+    noise = STANDARD_ERRORS * values["predicted_over_observed_error"]
+    if not abs(ratio - 1) <= gate.max_calibration_error + noise:
+        reasons.append(
             f"Predicted clicks are {ratio:.2f} times the observed ones; "
-            f"gate.max_calibration_error is {gate.max_calibration_error}.",
-        ),
-        (
-            not gate.significant or auc > chance,
-            f"AUC {auc:.4f} could be chance, which reaches {chance:.4f} on these test rows (gate.significant).",
-        ),
-    ]
-    reasons = [reason for passed, reason in checks if not passed]
+            f"gate.max_calibration_error is {gate.max_calibration_error}."
+        )
+
+    chance = 0.5 + STANDARD_ERRORS * values["chance_auc_error"]
+    if gate.significant and not auc > chance:
+        reasons.append(
+            f"AUC {auc:.4f} could be chance, which reaches {chance:.4f} on these test rows (gate.significant)."
+        )
+
     if reasons and values["clicks"] < FEW_CLICKS:
         reasons.append(
             f"The test rows hold {values['clicks']:.0f} clicks, which may be too few to judge by. Add more data."

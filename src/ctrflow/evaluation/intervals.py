@@ -1,5 +1,6 @@
 """Standard errors of AUC and logloss, alone or as a difference on the same rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from ctrflow.evaluation.metrics import by_score, row_losses
 from ctrflow.layout import Array
 
-TWO_SIDED_95, ONE_SIDED_95 = 1.96, 1.645
+TWO_SIDED_95 = 1.96
+ONE_SIDED_95 = 1.645
 MAX_ROWS = 2_000_000
 
 
 def thinning(rows: int) -> slice:
     """Every nth row, where there are more than intervals and curves need."""
-    return slice(None, None, -(-rows // MAX_ROWS))
+    return slice(None, None, math.ceil(rows / MAX_ROWS))
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,19 @@ class Estimate:
 def auc_estimate(labels: Array, scores: Array, weights: Array) -> Estimate:
     """DeLong's method, with weights."""
     places, positive, negative = by_score(labels, scores, weights)
-    clicks, others = positive.sum(), negative.sum()
+    clicks = positive.sum()
+    others = negative.sum()
+    # For each score: the share of non-clicks that it beats, and the share of clicks that beat it.
     beaten = (np.cumsum(negative) - negative / 2) / others
     beaten_by = 1 - (np.cumsum(positive) - positive / 2) / clicks
     value = float(positive @ beaten / clicks)
-    return Estimate(
-        value, weights * np.where(labels, (beaten[places] - value) / clicks, (beaten_by[places] - value) / others)
-    )
+    of_a_click = (beaten[places] - value) / clicks
+    of_a_non_click = (beaten_by[places] - value) / others
+    return Estimate(value, weights * np.where(labels, of_a_click, of_a_non_click))
 
 
 def logloss_estimate(labels: Array, scores: Array, weights: Array) -> Estimate:
-    losses, shares = row_losses(labels, scores), weights / weights.sum(dtype=np.float64)
+    losses = row_losses(labels, scores)
+    shares = weights / weights.sum(dtype=np.float64)
     value = float(shares @ losses)
     return Estimate(value, shares * (losses - value))

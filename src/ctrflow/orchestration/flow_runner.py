@@ -12,6 +12,7 @@ from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.flows import load_flow_from_entrypoint
+from prefect.logging import get_logger
 from prefect.runner import Runner
 from prefect.states import Cancelled, Crashed
 
@@ -19,15 +20,19 @@ from ctrflow.config.project import Project
 from ctrflow.errors import CtrflowError
 from ctrflow.files import fingerprint
 
-RETRAIN, SCORE_INBOX = "flows/retrain.py:retrain", "flows/score_inbox.py:score_inbox"
+RETRAIN = "flows/retrain.py:retrain"
+SCORE_INBOX = "flows/score_inbox.py:score_inbox"
 POLL_SECONDS = 5
+
+# Under the logger that Prefect has set up in this process.
+logger = get_logger("ctrflow")
 
 
 def run_once() -> int:
     try:
         load_flow_from_entrypoint(RETRAIN)()
     except CtrflowError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        logger.error("Error: %s", error)
         return error.exit_code
     return 0
 
@@ -56,7 +61,7 @@ def _keep_skipping(deployments: list[UUID]) -> None:
                 for deployment in deployments:
                     _skip_missed(client, deployment)
         except Exception as error:  # The server may be restarting.
-            print(f"Could not skip missed runs: {error}", file=sys.stderr)
+            logger.warning("Could not skip missed runs: %s", error)
 
 
 def serve(project: Project, schedule: dict[str, Any]) -> None:
@@ -75,7 +80,7 @@ def serve(project: Project, schedule: dict[str, Any]) -> None:
                 )
             _skip_missed(client, deployment)
     threading.Thread(target=_keep_skipping, args=(deployments,), daemon=True).start()
-    print("The schedule is running. Press Ctrl-C to stop it.", flush=True)
+    logger.info("The schedule is running. Press Ctrl-C to stop it.")
     asyncio.run(runner.start())
 
 

@@ -1,6 +1,7 @@
 """Start a project's flows, and a Prefect server for them unless the user has one."""
 
 import json
+import logging
 import os
 import signal
 import socket
@@ -16,23 +17,37 @@ from typing import Any
 from ctrflow.config.project import Project
 from ctrflow.errors import CtrflowError, UsageError
 from ctrflow.locks import locked
+from ctrflow.orchestration.login import guards, login_file, project_login
 from ctrflow.orchestration.tether import tethered
 
-LOOPBACK, USUAL_PORT, START_SECONDS = "127.0.0.1", 4200, 180
+LOOPBACK = "127.0.0.1"
+USUAL_PORT = 4200
+START_SECONDS = 180
 _SERVING = [sys.executable, "-m", "ctrflow.orchestration.flow_runner"]
+
+logger = logging.getLogger(__name__)
 
 
 def _configure(project: Project) -> str | None:
-    """Keep Prefect's state in the project. Returns the address of the user's own server, if they have one."""
-    home, profiles = project.state / "prefect", Path("~/.prefect/profiles.toml").expanduser()
+    """Keep Prefect's state in the project, and its server closed.
+
+    Returns the address of the user's own server, if they have one.
+    """
+    home = project.state / "prefect"
+    profiles = Path("~/.prefect/profiles.toml").expanduser()
     if "PREFECT_HOME" not in os.environ:
         home.mkdir(parents=True, exist_ok=True)
+        home.chmod(0o700)  # Its database holds the logs and says what to run.
         os.environ["PREFECT_HOME"] = str(home)
         if profiles.exists():
             os.environ.setdefault("PREFECT_PROFILES_PATH", str(profiles))
     from prefect.settings import get_current_settings  # Only now, since it reads the environment.
 
-    return get_current_settings().api.url
+    settings = get_current_settings()
+    if not settings.api.url:
+        chosen = settings.server.api.auth_string
+        os.environ.update(guards(chosen.get_secret_value() if chosen else project_login(project)))
+    return settings.api.url
 
 
 def _free_port(wanted: int | None) -> int:
@@ -57,9 +72,6 @@ def _own_server(project: Project, port: int) -> Iterator["subprocess.Popen[str]"
     os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{port}/api"
     environment = {
         "PREFECT_SERVER_UI_API_URL": "/api",
-        # By default any web page that the user opens could call this server, and so run code.
-        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{LOOPBACK}:{port}",
-        "PREFECT_SERVER_CSRF_PROTECTION_ENABLED": "true",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
         "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": os.environ.get(
@@ -112,9 +124,13 @@ def run_schedule(project: Project, cron: str | None, interval: float | None, por
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.enter_context(locked(project.state / "schedule.lock", "A schedule is already running in this project."))
         processes = []
-        if not address:
-            processes.append(stack.enter_context(_own_server(project, port := _free_port(port))))
-        print(f"Prefect is at {address or f'http://{LOOPBACK}:{port}'}", flush=True)
+        if address:
+            logger.info("Prefect is at %s", address)
+        else:
+            port = _free_port(port)
+            processes.append(stack.enter_context(_own_server(project, port)))
+            logger.info("Prefect is at http://%s:%d", LOOPBACK, port)
+            logger.info("Its login is in %s, unless you have set your own.", login_file(project))
         processes.append(stack.enter_context(tethered([*_SERVING, json.dumps(schedule)], cwd=project.root)))
         while all(process.poll() is None for process in processes):
             time.sleep(0.5)

@@ -1,6 +1,7 @@
 """Run DVC's stages one at a time, with their real outcomes."""
 
 import json
+import logging
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -13,20 +14,28 @@ from ctrflow.errors import CtrflowError, UsageError, error_for
 from ctrflow.files import read_json_or
 from ctrflow.locks import locked
 from ctrflow.orchestration.tether import tethered
+from ctrflow.pipeline.dvc_outputs import dvc_stages
 from ctrflow.pipeline.runner import UNATTENDED
+from ctrflow.pipeline.upstream import link_upstream
+from ctrflow.registry.sharing import dvc_file
 
-_DVC_ADVICE = ("To track the changes", "git add ", "To enable auto", "dvc config core.autostage", "Use `dvc push`")
+ALREADY_FRESH = 10
+
+logger = logging.getLogger(__name__)
 
 
 def _mend_dvc_files(project: Project) -> None:
-    """DVC rewrites these in place, so a kill or a full disk can cut them short. Both can be rebuilt."""
-    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+    """DVC rewrites these in place, so a kill or a full disk can cut them short. All can be rebuilt."""
+    from dvc.schema import COMPILED_LOCKFILE_SCHEMA, COMPILED_SINGLE_STAGE_SCHEMA
     from voluptuous import Invalid
 
-    for path, parse in (
-        (project.lock, lambda content: COMPILED_LOCKFILE_SCHEMA(parse_yaml(content, "dvc.lock"))),
-        (project.root / ".dvc/tmp/rwlock", json.loads),
-    ):
+    parsers: dict[str, Callable[[bytes], object]] = {
+        "dvc.lock": lambda content: COMPILED_LOCKFILE_SCHEMA(parse_yaml(content, "dvc.lock")),
+        project.name_of(dvc_file(project)): lambda content: COMPILED_SINGLE_STAGE_SCHEMA(parse_yaml(content, ".dvc")),
+        ".dvc/tmp/rwlock": json.loads,
+    }
+    for name, parse in parsers.items():
+        path = project.root / name
         try:
             parse(path.read_bytes())
         except (FileNotFoundError, ValueError, UsageError, Invalid):
@@ -39,44 +48,46 @@ def exclusive_run(project: Project) -> Iterator[None]:
     with locked(project.state / "run.lock"):
         _ = project.settings  # A wrong setting should be refused before DVC trips on it.
         _mend_dvc_files(project)
+        link_upstream(project)
         yield
 
 
 def stage_order(project: Project, last: str | None = None) -> list[str]:
-    """The stages of dvc.yaml, the user's own too, each after those it depends on."""
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    try:
-        with Repo(str(project.root)) as repo:
-            graph = {
-                stage.addressing: [other.addressing for other in needed]
-                for stage, needed in repo.index.graph.adjacency()
-            }
-    except DvcException as error:
-        raise UsageError(f"DVC can't read this project: {error}") from None
-    order = list(TopologicalSorter(graph).static_order())
-    return order[: order.index(last) + 1] if last else order
+    """The stages of dvc.yaml, the user's own too, each after those it depends on. With `last`, up to that one."""
+    stages = dvc_stages(project)
+    # A .dvc file runs only if a command depends on it, so one that is not pulled stops nothing else.
+    pending = [last] if last else [name for name, stage in stages.items() if stage.has_command]
+    wanted = {}
+    while pending:
+        name = pending.pop(0)
+        if name not in wanted:
+            wanted[name] = stages[name].needs
+            pending += stages[name].needs
+    return list(TopologicalSorter(wanted).static_order())
 
 
-def reproduce(project: Project, stage: str, say: Callable[[str], None] = print, unattended: bool = False) -> bool:
+def reproduce(project: Project, stage: str, say: Callable[[str], None] = logger.info, unattended: bool = False) -> bool:
     """Bring one stage up to date. Returns whether it had to run."""
     project.outcome.unlink(missing_ok=True)
-    command, ran, last_line = [sys.executable, "-m", "dvc", "repro", "--single-item", stage], False, ""
-    environment = {UNATTENDED: "1"} if unattended else {}
+    last_line = ""
     with tethered(
-        command, cwd=project.root, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        [sys.executable, "-m", "ctrflow.orchestration.reproduce", stage],
+        cwd=project.root,
+        env={UNATTENDED: "1"} if unattended else {},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
     ) as dvc:
         for line in map(str.strip, dvc.stdout or ()):
-            ran |= line.startswith("Running stage")
-            if line and not line.startswith(_DVC_ADVICE):
-                say(last_line := line)
+            if line:
+                say(line)
+                last_line = line
         code = dvc.wait()
-    if code and (outcome := read_json_or(project.outcome, None)):
+    if code in (0, ALREADY_FRESH):
+        return code == 0
+    if outcome := read_json_or(project.outcome, None):
         raise error_for(outcome["exit_code"], outcome["message"])
-    if code:
-        raise CtrflowError(f"Stage {stage} failed: {last_line}")
-    return ran
+    raise CtrflowError(f"Stage {stage} failed: {last_line}")
 
 
 def bring_up_to(project: Project, last: str) -> None:

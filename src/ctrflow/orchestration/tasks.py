@@ -28,7 +28,7 @@ for _name in ("prefect.task_runs", "prefect.flow_runs"):
     logging.getLogger(_name).addFilter(_without_traceback)
 
 
-def _is_passing(task: Any, task_run: Any, state: Any) -> bool:
+def _may_pass_on_retry(task: Any, task_run: Any, state: Any) -> bool:
     """Bad data, wrong settings and a rejection would only happen again."""
     return bool(getattr(state.result(raise_on_failure=False), "exit_code", 1) == 1)
 
@@ -38,7 +38,7 @@ _OPTIONS: dict[str, Any] = {
     "cache_policy": NO_CACHE,
     "retries": 2,
     "retry_delay_seconds": [2, 10],
-    "retry_condition_fn": _is_passing,
+    "retry_condition_fn": _may_pass_on_retry,
 }
 
 

@@ -1,1 +1,1 @@
-"""Immutable bundles, and the pointer to the champion."""
+"""Immutable versions, the contest between them, and their way into Git and DVC."""

@@ -1,141 +1,170 @@
-"""The registry: a folder for each version, and one file whose replacement is the only change of state."""
+"""The registry: a folder for each version, and a record whose replacement is the only change of state."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 from ctrflow.bundle.manifest import Bundle
-from ctrflow.bundle.pointer import STATE, version_folder
+from ctrflow.bundle.pointer import BUNDLE, bundle_id, not_pulled, version_folder, version_folders
+from ctrflow.bundle.record import CROWNINGS, Event, Outcome, Version, read_record, write_record
+from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
-from ctrflow.files import PARTIAL, atomic, read_json_or, remove, write_json
+from ctrflow.files import PARTIAL, atomic, fingerprint, remove
 from ctrflow.locks import locked
-
-FORMAT_VERSION = 1
-Record = dict[str, Any]
-
-
-def _event(record: Record, outcome: str, reasons: list[str], **details: Any) -> None:
-    time = datetime.now(UTC).isoformat(timespec="seconds")
-    record["events"].append({"time": time, "outcome": outcome, "reasons": reasons, **details})
+from ctrflow.registry.changes import Choices, differences, stored_choices, without_paths
+from ctrflow.registry.sharing import restore, share
 
 
 class Registry:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._read()
-
-    def _read(self) -> None:
-        empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "champion": None, "predecessors": [], "versions": []}
-        self.state: dict[str, Any] = read_json_or(self.folder / STATE, empty)
-        if self.state["format_version"] > FORMAT_VERSION:
-            raise UsageError(f"{self.folder} was written by a newer release. Upgrade ctrflow.")
+        self.project = Project(folder.parents[1])
+        self.record = read_record(folder)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
+        """Hold the registry. If the block ends well, its changes are written, and handed to DVC and Git."""
         with locked(self.folder / ".lock"):
-            self._read()
+            self.record = read_record(self.folder)
+            self._renumber_folders()
             yield
-            write_json(self.folder / STATE, self.state, durable=True)
+            # Written first, so that a rollback holds even if DVC then fails.
+            write_record(self.folder, self.record)
+            written = deepcopy(self.record)
+            share(self.project, self.record)
+            if self.record != written:
+                write_record(self.folder, self.record)
+
+    def _renumber_folders(self) -> None:
+        """A version whose number another machine had taken now has a higher one."""
+        numbers = {version.id: version.version for version in self.versions}
+        for _, folder in sorted(version_folders(self.folder).items(), reverse=True):
+            number = numbers.get(bundle_id(folder) or "")
+            if number and not self.path(number).exists():
+                folder.rename(self.path(number))
 
     @property
     def champion(self) -> int | None:
-        version: int | None = self.state["champion"]
-        return version
+        return self.record.champion
 
     @property
-    def records(self) -> list[Record]:
-        records: list[Record] = self.state["versions"]
-        return records
+    def versions(self) -> list[Version]:
+        return self.record.versions
 
-    def record(self, version: int) -> Record:
-        stored = {record["version"]: record for record in self.records if record["stored"]}
-        if version not in stored:
-            raise UsageError(f"The registry has no version {version}. It has: {', '.join(map(str, stored)) or 'none'}.")
-        return stored[version]
+    def version(self, number: int) -> Version:
+        stored = {version.version: version for version in self.versions if version.stored}
+        if number not in stored:
+            raise UsageError(f"The registry has no version {number}. It has: {', '.join(map(str, stored)) or 'none'}.")
+        return stored[number]
 
-    def find(self, bundle: Bundle) -> Record | None:
-        return next((record for record in self.records if record["id"] == bundle.id), None)
+    def find(self, bundle: str | None) -> Version | None:
+        """The version whose bundle has this id."""
+        return next((version for version in self.versions if version.id == bundle), None)
 
-    def path(self, version: int) -> Path:
-        return version_folder(self.folder, version)
+    def path(self, number: int) -> Path:
+        return version_folder(self.folder, number)
 
-    def bundle(self, version: int, verify: bool = True) -> Bundle:
-        return Bundle.open(self.path(self.record(version)["version"]) / "bundle", verify)
+    def is_on_disk(self, number: int) -> bool:
+        """Whole or damaged, but not another machine's version of that number."""
+        folder = self.path(number)
+        return folder.exists() and bundle_id(folder) in (None, self.record.numbered(number).id)
 
-    def add(
-        self, bundle: Bundle, companions: list[Path], reasons: list[str], comparison: dict[str, Any] | None
-    ) -> Record:
-        """Store a candidate, and make it champion unless there are `reasons` not to. Call within `changing`."""
-        version = max((record["version"] for record in self.records), default=0) + 1
-        with atomic(self.path(version), durable=True) as draft:
-            shutil.copytree(bundle.folder, draft / "bundle")
+    def fetch(self, number: int) -> bool:
+        """Whether the version is on this disk, after a look in DVC's cache."""
+        version = self.record.numbered(number)
+        if version.stored and not self.is_on_disk(number):
+            restore(self.project, self.record, version)
+        return self.is_on_disk(number)
+
+    def bundle(self, number: int, verify: bool = True) -> Bundle:
+        if not self.fetch(self.version(number).version):
+            raise not_pulled(number)
+        return Bundle.open(self.path(number) / BUNDLE, verify)
+
+    def choices(self, number: int) -> Choices | None:
+        """The settings that made a version, if it is at hand."""
+        return stored_choices(self.path(number)) if self.fetch(number) else None
+
+    def _next_number(self, bundle: Bundle) -> int:
+        """No folder is overwritten, but for one that a killed run left of this same bundle."""
+        taken = [number for number, folder in version_folders(self.folder).items() if bundle_id(folder) != bundle.id]
+        return max([*taken, *(version.version for version in self.versions)], default=0) + 1
+
+    def store(self, bundle: Bundle, companions: list[Path]) -> Version:
+        """Copy a bundle in, with the files that made it. Call within `changing`, and then call `decide`."""
+        version = self.find(bundle.id)
+        number = version.version if version else self._next_number(bundle)
+        with atomic(self.path(number), durable=True) as draft:
+            shutil.copytree(bundle.folder, draft / BUNDLE)
             for path in companions:
-                (shutil.copytree if path.is_dir() else shutil.copyfile)(path, draft / path.name)
-            Bundle.open(draft / "bundle")
-        record = {
-            "version": version,
-            "id": bundle.id,
-            "stored": True,
-            "metrics": bundle.manifest["metrics"],
-            "events": [],
-        }
-        record["weights"] = bundle.manifest["lineage"]["weights"]
-        self.records.append(record)
-        _event(record, "held" if reasons else "promoted", reasons, against=self.champion, comparison=comparison)
-        if not reasons:
-            self._crown(version)
-        return record
-
-    def _crown(self, version: int) -> None:
-        earlier = [*self.state["predecessors"], self.champion]
-        self.state |= {
-            "champion": version,
-            "predecessors": [other for other in earlier if other not in (None, version)],
-        }
-
-    def promote(self, version: int, reason: str) -> None:
-        with self.changing():
-            self.bundle(version)
-            if version != self.champion:
-                _event(self.record(version), "promoted by hand", [reason] * bool(reason), against=self.champion)
-                self._crown(version)
-
-    def rollback(self, reason: str) -> int:
-        with self.changing():
-            if not self.champion or not self.state["predecessors"]:
-                raise UsageError("There is no earlier champion to go back to.")
-            version: int = self.state["predecessors"].pop()
-            self.bundle(version)
-            _event(self.record(self.champion), "rolled back", [reason] * bool(reason))
-            _event(self.record(version), "restored", [reason] * bool(reason))
-            self.state["champion"] = version
+                copy = shutil.copytree if path.is_dir() else shutil.copyfile
+                copy(path, draft / path.name)
+            Bundle.open(draft / BUNDLE)
+        if version:
+            version.stored = True
+            version.dvc = None
+            return version
+        lineage = bundle.manifest["lineage"]
+        cuts = lineage["splitter"]["cuts"]
+        choices = stored_choices(self.path(number))
+        version = Version(
+            version=number,
+            id=bundle.id,
+            weights=lineage["weights"],
+            metrics=bundle.manifest["metrics"],
+            data=fingerprint(sorted(file["sha256"] for file in lineage["files"])),
+            data_end=cuts[-1] if cuts else None,
+            settings=fingerprint(without_paths(choices)) if choices else None,
+        )
+        self.versions.append(version)
         return version
 
-    def prune(self, keep: int, pinned: str | None) -> None:
-        """Keep the newest versions, the champion, its predecessor and the bundle `pinned`. Every record stays."""
+    def decide(self, version: Version, event: Event) -> None:
+        """Record what happened to a version, which may make it the champion. Call within `changing`."""
+        version.events.append(event)
+        if event.outcome in CROWNINGS:
+            earlier = [*self.record.predecessors, self.champion]
+            self.record.predecessors = [number for number in earlier if number and number != version.version]
+            self.record.champion = version.version
+
+    def promote(self, number: int, reason: str) -> None:
+        """Promoting the champion itself confirms it, so that it is no longer stale."""
+        reasons = [reason] if reason else []
         with self.changing():
-            stored = [record for record in self.records if record["stored"]]
-            protected = {self.champion, *self.state["predecessors"][-1:]}
-            for record in stored[:-keep]:
-                record["stored"] = record["version"] in protected or record["id"] == pinned
-            gone = [record["version"] for record in self.records if not record["stored"]]
-            self.state["predecessors"] = [version for version in self.state["predecessors"] if version not in gone]
+            self.bundle(number)
+            event = Event(outcome=Outcome.PROMOTED_BY_HAND, reasons=reasons, against=self.champion)
+            self.decide(self.version(number), event)
+
+    def settings_changed(self, number: int, since: int) -> Choices | None:
+        """One version's settings where they differ from another's, if both are at hand."""
+        choices = self.choices(number)
+        others = self.choices(since)
+        return differences(choices, others) if choices and others else None
+
+    def rollback(self, reason: str) -> int:
+        reasons = [reason] if reason else []
+        with self.changing():
+            if not self.champion or not self.record.predecessors:
+                raise UsageError("There is no earlier champion to go back to.")
+            restored = self.record.predecessors.pop()
+            self.bundle(restored)
+            undone = self.settings_changed(self.champion, since=restored)
+            self.decide(self.version(self.champion), Event(outcome=Outcome.ROLLED_BACK, reasons=reasons, undone=undone))
+            self.record.champion = None  # So that it does not become a predecessor.
+            self.decide(self.version(restored), Event(outcome=Outcome.RESTORED, reasons=reasons))
+        return restored
+
+    def prune(self, keep: int, pinned: str | None) -> None:
+        """Keep the newest versions, the champion, its predecessor and the bundle `pinned`. The record keeps all."""
+        with self.changing():
+            stored = [version for version in self.versions if version.stored]
+            protected = {self.champion, *self.record.predecessors[-1:]}
+            for version in stored[:-keep]:
+                version.stored = version.version in protected or version.id == pinned
+            gone = {version.version for version in self.versions if not version.stored}
+            self.record.predecessors = [number for number in self.record.predecessors if number not in gone]
             drafts = list(self.folder.glob(f".*{PARTIAL}"))
         for path in (*map(self.path, gone), *drafts):
             remove(path)
-
-    def listing(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "version": record["version"],
-                "champion": record["version"] == self.champion,
-                **record["metrics"],
-                **{key: record[key] for key in ("id", "metrics", "events")},
-                "lineage": self.bundle(record["version"], verify=False).manifest["lineage"],
-            }
-            for record in self.records
-            if record["stored"]
-        ]

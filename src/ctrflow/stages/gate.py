@@ -1,9 +1,13 @@
 """Hold the figures to the thresholds, and write the verdict that export needs."""
 
+import logging
+
 from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError
 from ctrflow.evaluation.gate import objections
 from ctrflow.files import read_json, write_json
+
+logger = logging.getLogger(__name__)
 
 
 def reject(reasons: list[str]) -> RejectedError:
@@ -16,4 +20,4 @@ def run(project: Project) -> None:
     write_json(project.report("gate"), {"passed": not reasons, "reasons": reasons, "weights": weights})
     if reasons:
         raise reject(reasons)
-    print("The model passed the gate.")
+    logger.info("The model passed the gate.")

@@ -1,7 +1,7 @@
 """Freeze and version the raw files, fingerprint the code, and pin the parent of a warm start."""
 
+import logging
 import os
-import shutil
 from dataclasses import asdict
 
 from ctrflow.config.project import Project
@@ -9,42 +9,73 @@ from ctrflow.data.content import content_hash, is_ready
 from ctrflow.data.parsed import Input
 from ctrflow.data.simulator import write_log
 from ctrflow.data.sources import list_files
-from ctrflow.errors import CtrflowError, DataError
-from ctrflow.features.encoder import DESCRIPTION, VOCABULARY
-from ctrflow.files import atomic, fingerprint, read_json_or, write_json, write_text
-from ctrflow.pipeline.code_hash import code_hash
+from ctrflow.errors import CtrflowError, DataError, UsageError
+from ctrflow.files import fingerprint, read_json_or, write_json, write_text
+from ctrflow.pipeline.code_hash import MODEL_STAGES, code_hash, source_hash, stage_hash
 from ctrflow.pipeline.runner import STAGES, UNATTENDED, in_experiment
+from ctrflow.pipeline.upstream import link_upstream, upstream_outputs
 from ctrflow.pipeline.versioning import track_raw_data
+from ctrflow.registry import commands
+from ctrflow.registry.parent import pin_parent
 from ctrflow.registry.pruning import prune_dvc_cache, remove_drafts
 from ctrflow.registry.store import Registry
 from ctrflow.training.memory import check_memory
 
 SIMULATED = "build/simulated"
 
+logger = logging.getLogger(__name__)
+
+
+def _run_unlinked_stages(project: Project) -> None:
+    """A running `dvc repro` does not see a new dependency, so this once its stage is run from here."""
+    stages = sorted({output.stage for output in link_upstream(project)})
+    if stages:
+        failure = f"{', '.join(stages)} writes the data, and failed."
+        logger.info(commands.run(project.root, [*commands.DVC, "repro", "--", *stages], failure).strip())
+
 
 def _simulate(project: Project) -> None:
-    simulator, note = project.settings.simulator, project.root / SIMULATED / "_settings.json"
+    simulator = project.settings.simulator
+    note = project.root / SIMULATED / "_settings.json"
     wanted = fingerprint(simulator.model_dump(), code_hash("ctrflow.data.simulator"))
     if read_json_or(note, None) != wanted:
         write_log(note.parent, simulator.rows, simulator.days, simulator.seed)
         write_json(note, wanted)
 
 
+def _patterns(project: Project) -> list[tuple[str, str]]:
+    """Each file, folder or glob to read, with its role."""
+    data = project.settings.data
+    if data.path and data.valid and data.test:
+        logs = [("train", data.path), ("valid", data.valid), ("test", data.test)]
+    else:
+        logs = [("log", data.path or SIMULATED)]
+    return logs + [("side", table.path) for table in data.side_tables]
+
+
 def _freeze(project: Project) -> list[Input]:
-    settings, note = project.settings, project.state / "last-inputs.json"
-    data, known, inputs = settings.data, read_json_or(note, {}), []
-    paths = [("train", data.path), ("valid", data.valid), ("test", data.test)] if data.test else [("log", data.path)]
-    for role, pattern in [*paths, *(("side", table.path) for table in data.side_tables)]:
-        for path in list_files(pattern or SIMULATED, project.root):
+    """The files of this run. One that lands later is for the next."""
+    note = project.state / "last-inputs.json"
+    known = read_json_or(note, {})
+    may_be_growing = os.environ.get(UNATTENDED) and project.settings.data.path
+    finished = upstream_outputs(project) if may_be_growing else []
+    inputs = []
+    for role, pattern in _patterns(project):
+        for path in list_files(pattern, project.root):
             name = project.name_of(path)
-            settling = os.environ.get(UNATTENDED) and data.path and not is_ready(path, settings.schedule.quiet_seconds)
+            settling = (
+                may_be_growing
+                and not any(path.is_relative_to(output) for output in finished)
+                and not is_ready(path, project.settings.schedule.quiet_seconds)
+            )
             if settling and name not in known and role == "log":
-                print(f"{name} may still be being written; a later run will take it.")
+                logger.info("%s may still be being written; a later run will take it.", name)
                 continue
-            inputs.append(Input(name, content_hash(project, path), role))
-            if settling and known.get(name) != inputs[-1].sha256:
+            sha256 = content_hash(project, path)
+            if settling and known.get(name) != sha256:
                 raise CtrflowError(f"{name} is being rewritten. A later run will take it.")
-    if not any(source.role != "side" for source in inputs):
+            inputs.append(Input(name, sha256, role))
+    if all(source.role == "side" for source in inputs):
         raise CtrflowError("No data file is complete yet. A later run will take them.")
     tested = {source.path for source in inputs if source.role == "test"}
     if shared := [source.path for source in inputs if source.role == "train" and source.path in tested]:
@@ -53,44 +84,43 @@ def _freeze(project: Project) -> list[Input]:
     return inputs
 
 
-def _pin_parent(project: Project, inputs: list[Input]) -> None:
-    """The pin moves only when the data does, so that a promotion causes no retraining."""
-    settings, registry = project.settings, Registry(project.registry)
-    shape = settings.model_dump(include={"features", "model"})
-    pin = {"for": fingerprint(inputs, shape) if settings.encode.warm_start else None}
-    if read_json_or(project.pin, {"for": False})["for"] == pin["for"]:
-        return
-    with atomic(project.parent) as draft:
-        draft.mkdir()
-        if settings.encode.warm_start and (version := registry.champion):
-            bundle = registry.bundle(version)
-            lineage = bundle.manifest["lineage"]
-            if lineage["splitter"]["cuts"] and all(lineage["settings"][key] == value for key, value in shape.items()):
-                shutil.copytree(registry.path(version) / project.weights.name, draft, dirs_exist_ok=True)
-                for name in (DESCRIPTION, VOCABULARY):
-                    shutil.copyfile(bundle.folder / name, draft / name)
-                pin |= {"id": bundle.id, "trained_until": lineage["splitter"]["cuts"][1]}
-            else:
-                print(
-                    "The champion has other features, another network or no split by time, so this run starts afresh."
-                )
-        write_json(draft / project.pin.name, pin)
+def _write_code_hashes(project: Project) -> None:
+    own_model = source_hash(project.source) if ":" in project.settings.model.name else None
+    project.source_hash.unlink(missing_ok=True)
+    if own_model:
+        write_text(project.source_hash, own_model + "\n")
+    for stage in STAGES[1:]:
+        code = stage_hash(stage)
+        if own_model and stage in MODEL_STAGES:
+            code = fingerprint(code, own_model)
+        write_text(project.code / stage, code + "\n")
+
+
+def _require_champion(project: Project) -> None:
+    """New files are checked against the champion, so a run without it could let a broken feed through."""
+    registry = Registry(project.registry)
+    if registry.champion and not registry.fetch(registry.champion):
+        raise UsageError(
+            f"Version {registry.champion}, the champion, is not on this disk. Run `dvc pull`. If it was never pushed "
+            "and is lost, delete models/registry, models/registry.json and models/registry.dvc to begin anew."
+        )
 
 
 def run(project: Project) -> None:
-    simulated = project.settings.data.path is None
-    declared = [feature.hash_buckets or 0 for feature in project.settings.features.values() if feature.kind != "ignore"]
-    if project.settings.engine == "local":
-        check_memory(sum(declared), project.settings.model.embedding_dim)
+    settings = project.settings
+    if settings.engine == "local":
+        used = [feature for feature in settings.features.values() if feature.kind != "ignore"]
+        check_memory(sum(getattr(feature, "hash_buckets", None) or 0 for feature in used), settings.model.embedding_dim)
     remove_drafts(project)
+    _require_champion(project)
     if not in_experiment():
         # Here and not in promote, so that the weights of a rejected run are counted too.
-        prune_dvc_cache(project, project.settings.promote.keep)
-    if simulated:
+        prune_dvc_cache(project, settings.promote.keep)
+    _run_unlinked_stages(project)
+    if settings.data.path is None:
         _simulate(project)
     inputs = _freeze(project)
     track_raw_data(project, inputs)
-    _pin_parent(project, inputs)
+    _write_code_hashes(project)
+    pin_parent(project, inputs)
     write_json(project.inputs, [asdict(source) for source in inputs])
-    for stage in STAGES[1:-1]:
-        write_text(project.code / stage, code_hash(f"ctrflow.stages.{stage}") + "\n")

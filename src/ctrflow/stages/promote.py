@@ -1,61 +1,130 @@
 """Compare the candidate with the champion, record the decision, and move the registry's pointer."""
 
-from typing import Any
+import logging
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from ctrflow.bundle.manifest import Bundle
+from ctrflow.bundle.pointer import not_pulled
+from ctrflow.bundle.record import Event, Outcome, Version
 from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError, UsageError
 from ctrflow.evaluation.gate import objections
-from ctrflow.files import read_json, read_json_or, write_json
+from ctrflow.files import fingerprint, read_json, read_json_or
 from ctrflow.pipeline.runner import in_experiment
+from ctrflow.registry.holds import days_held, earlier_evidence, rollback_objection
 from ctrflow.registry.store import Registry
+from ctrflow.report.verdict import write_promotion
 from ctrflow.stages.gate import reject
 
+if TYPE_CHECKING:
+    from ctrflow.evaluation.challenge import Verdict
 
-def _decide(project: Project, registry: Registry, candidate: Bundle) -> tuple[list[str], dict[str, Any] | None]:
-    if not registry.champion:
-        return [], None
-    lineage = candidate.manifest["lineage"]
-    for record in registry.records:
-        # The same weights exported anew have another hash, and must not undo a rollback either.
-        if record["weights"] == lineage["weights"] and record["events"][-1]["outcome"] == "rolled back":
-            return [f"It has the weights of version {record['version']}, which was rolled back."], None
+logger = logging.getLogger(__name__)
+
+
+def _rules(project: Project) -> str:
+    """A hash of the settings and the code that decide a contest."""
+    code = project.code / "promote"
+    settings = project.settings.promote.model_dump(exclude={"keep", "max_held_days"})
+    return fingerprint(settings, code.read_text() if code.exists() else None)
+
+
+def _contest(project: Project, registry: Registry, candidate: Bundle, version: Version) -> "Verdict":
     # Imported late: most runs of this stage find the decision already made.
+    from ctrflow.evaluation.challenge import Verdict
     from ctrflow.features.dataset import held_out_rows
     from ctrflow.layout import Examples
     from ctrflow.registry.contest import OVERRIDE, contest
     from ctrflow.scoring.scorer import Scorer
 
+    if not registry.champion:
+        return Verdict([])
+    lineage = candidate.manifest["lineage"]
+    if objection := rollback_objection(registry, version, lineage):
+        return Verdict([objection])
     try:
         champion = Scorer(registry.bundle(registry.champion))
     except UsageError as error:
-        return [f"{error} {OVERRIDE}"], None
+        return Verdict([f"{error} {OVERRIDE}"])
     if read_json(project.encoded / "info.json")["splitter"] != lineage["splitter"]:
         raise RejectedError("The candidate was not made from the encoded rows that are here now. Run `dvc repro`.")
-    blocks, test = held_out_rows(project.encoded, "test"), Examples.map(project.encoded / "test")
-    return contest(champion, Scorer(candidate), blocks, test, project.settings.promote, project.settings.data.time)
+    return contest(
+        champion,
+        Scorer(candidate),
+        held_out_rows(project.encoded, "test"),
+        Examples.map(project.encoded / "test"),
+        project.settings.promote,
+        project.settings.data.time,
+        earlier_evidence(registry, version),
+    )
+
+
+def _decide(project: Project, registry: Registry, candidate: Bundle, version: Version) -> Event:
+    verdict = _contest(project, registry, candidate, version)
+    reasons = verdict.reasons
+    if reasons:
+        outcome = Outcome.HELD
+    elif project.settings.promote.wait_for_approval:
+        outcome = Outcome.WAITING
+        reasons = [f"It may go live, and waits for `ctrflow promote {version.version}` (promote.wait_for_approval)."]
+    else:
+        outcome = Outcome.PROMOTED
+    return Event(
+        outcome=outcome,
+        reasons=reasons,
+        against=registry.champion,
+        comparison=asdict(verdict.comparison) if verdict.comparison else None,
+        evidence=verdict.evidence,
+        rules=_rules(project),
+    )
+
+
+def _offer(project: Project, registry: Registry, candidate: Bundle) -> Version:
+    """A decision stands until the rules change. A person's stands for good."""
+    version = registry.find(candidate.id)
+    if version and not (version.is_held and version.last.rules != _rules(project)):
+        return version
+    if reasons := objections(candidate.manifest["metrics"], project.settings.gate):
+        raise reject(reasons)
+    if registry.champion and not registry.fetch(registry.champion):
+        raise not_pulled(registry.champion)
+    if not version or not registry.fetch(version.version):
+        companions = (project.weights, project.params, project.lock, project.source_hash)
+        version = registry.store(candidate, [path for path in companions if path.exists()])
+    registry.decide(version, _decide(project, registry, candidate, version))
+    return version
+
+
+def _refuse_stale_champion(project: Project, registry: Registry, version: Version) -> None:
+    """One held challenger is no failure, but a run of them needs a person."""
+    limit = project.settings.promote.max_held_days
+    days = days_held(registry)
+    if version.is_held and limit and days >= limit:
+        raise RejectedError(
+            f"Version {registry.champion} has gone stale: the challengers of {days} days were all held "
+            f"(promote.max_held_days). Mend the cause, take the newest with `ctrflow promote {version.version}`, "
+            f"or confirm the champion with `ctrflow promote {registry.champion}`."
+        )
 
 
 def run(project: Project) -> None:
     if in_experiment():
         project.report("promotion").unlink(missing_ok=True)
-        print("This is an experiment, so the registry is left alone.")
+        logger.info("This is an experiment, so the registry is left alone.")
         return
     if not project.candidate.exists():
         raise RejectedError("There is no candidate to promote. Run `dvc repro`.")
-    candidate, registry = Bundle.open(project.candidate), Registry(project.registry)
+    candidate = Bundle.open(project.candidate)
+    registry = Registry(project.registry)
+    project.report("promotion").unlink(missing_ok=True)
     with registry.changing():
-        if (record := registry.find(candidate)) is None:
-            if reasons := objections(candidate.manifest["metrics"], project.settings.gate):
-                raise reject(reasons)
-            companions = [path for path in (project.weights, project.params, project.lock) if path.exists()]
-            record = registry.add(candidate, companions, *_decide(project, registry, candidate))
-    write_json(project.report("promotion"), record | {"champion": registry.champion})
+        version = _offer(project, registry, candidate)
+    write_promotion(project, version, registry.champion)
     registry.prune(project.settings.promote.keep, read_json_or(project.pin, {}).get("id"))
-    version, event = record["version"], record["events"][-1]
-    if version == registry.champion:
-        print(f"Version {version} is the champion.")
-    else:
-        print(
-            f"Version {version} is not live; version {registry.champion} is the champion.", *event["reasons"], sep="\n"
-        )
+    if version.version == registry.champion:
+        logger.info("Version %d is the champion.", version.version)
+        return
+    live = f"version {registry.champion} is the champion" if registry.champion else "there is no champion yet"
+    logger.info("\n".join([f"Version {version.version} is not live; {live}.", *version.last.reasons]))
+    _refuse_stale_champion(project, registry, version)

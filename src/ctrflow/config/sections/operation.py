@@ -23,6 +23,8 @@ class Promote(Section):
     calibration_margin: NonNegative = setting(0.05, "How much further from 1 its predicted over observed may be.")
     slices: list[Name] = setting([], "Columns in whose common values it must not be clearly worse.")
     slice_margin: NonNegative = setting(0.01, "Clearly worse: by this share of the slice's logloss.")
+    wait_for_approval: bool = setting(False, "A challenger that wins goes live only by `ctrflow promote`.")
+    max_held_days: Count | None = setting(7, "The run fails once the challengers of this many days were all held.")
     keep: Annotated[int, Field(ge=2)] = setting(5, "Versions that pruning keeps.")
 
 
