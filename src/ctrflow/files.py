@@ -1,8 +1,10 @@
 """Writes that appear whole or not at all, and content hashes."""
 
+import ctypes
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -10,7 +12,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ctrflow.errors import UsageError
+
 PARTIAL = ".partial"
+# One slash is enough, since pathlib turns s3://bucket into s3:/bucket.
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """Refuses a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
+    if url := _URL.match(os.fspath(given)):
+        raise UsageError(
+            f"{given} is a URL ({url[1]}://), and ctrflow reads and writes only local paths. "
+            "Copy the files, or mount the bucket."
+        )
+    return Path(given)
+
+
+def destination(given: Path) -> Path:
+    """Where to write an output that the user named. A symbolic link is written through, and stays."""
+    target = Path(os.path.realpath(given))
+    if given.is_symlink() and "/.dvc/cache/" in str(target):
+        raise UsageError(f"{given} is a link into DVC's cache, which must not change. Run `dvc unprotect` on it.")
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise UsageError(f"{given} is a device or a pipe, which would be replaced. Give a file.")
+    return target
 
 
 def remove(path: Path) -> None:
@@ -28,6 +54,24 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step. False where the system or the file system can't."""
+    libc = ctypes.CDLL(None)
+    here, swap = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE on Linux or RENAME_SWAP on macOS.
+    if hasattr(libc, "renameat2"):
+        return bool(libc.renameat2(here, bytes(first), here, bytes(second), swap) == 0)
+    return hasattr(libc, "renamex_np") and libc.renamex_np(bytes(first), bytes(second), swap) == 0
+
+
+def _replace_folder(draft: Path, target: Path) -> None:
+    """The old folder is deleted only once the new one has its place."""
+    if not _exchange(draft, target):
+        old = draft.with_suffix(f".old{PARTIAL}")
+        target.rename(old)
+        draft.rename(target)
+        old.rename(draft)
+
+
 @contextmanager
 def atomic(target: Path, durable: bool = False) -> Iterator[Path]:
     """Yield a path to fill with a file or a folder, and move it to `target` on success.
@@ -41,9 +85,10 @@ def atomic(target: Path, durable: bool = False) -> Iterator[Path]:
         if durable:
             for path in (*draft.rglob("*"), draft):
                 _flush(path)
-        if draft.is_dir():
-            remove(target)
-        draft.replace(target)
+        if draft.is_dir() and os.path.lexists(target):
+            _replace_folder(draft, target)
+        else:
+            draft.replace(target)
         if durable:
             _flush(target.parent)
     finally:

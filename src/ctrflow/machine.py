@@ -46,7 +46,8 @@ def memory_bytes(cgroup: Path = CGROUP) -> int:
 def keep_freed_memory() -> None:
     """glibc hands large blocks back at once, so each batch would fault all its pages in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 

@@ -3,44 +3,45 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
 
-QUIET_SECONDS, PLAIN_SECONDS = 0.5, 10
+SECONDS_BETWEEN_LINES = 10
+Advance = Callable[[int], None]
+
+
+def progress(title: str, total: int | None = None) -> AbstractContextManager[Advance]:
+    """Yields a function to call with each number of rows done."""
+    return _bar(title, total) if sys.stderr.isatty() else _lines(title)
 
 
 @contextmanager
-def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each number of rows done. Short work shows nothing."""
-    started = shown = time.perf_counter()
-    done, on_terminal = 0, sys.stderr.isatty()
-    bar: Any = None
+def _bar(title: str, total: int | None) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.completed:,.0f} rows"),
+        TimeElapsedColumn(),
+    )
+    # Standard output may carry scores, so Rich must leave it alone.
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda rows: bar.advance(task, rows)
+
+
+@contextmanager
+def _lines(title: str) -> Iterator[Advance]:
+    started = last_line = time.perf_counter()
+    done = 0
 
     def advance(rows: int) -> None:
-        nonlocal done, shown, bar
-        done, now = done + rows, time.perf_counter()
-        if now - shown < (QUIET_SECONDS if on_terminal else PLAIN_SECONDS):
-            return
-        shown, status = now, f"{done:,} rows, {done / (now - started):,.0f} rows/s"
-        if not on_terminal:
-            print(f"{title}: {status}", file=sys.stderr, flush=True)
-            return
-        bar = bar or _start_bar(title, total)
-        bar.update(bar.task_ids[0], completed=done, status=status)
+        nonlocal done, last_line
+        done += rows
+        now = time.perf_counter()
+        if now - last_line >= SECONDS_BETWEEN_LINES:
+            last_line = now
+            sys.stderr.write(f"{title}: {done:,} rows, {done / (now - started):,.0f} rows/s\n")
 
-    try:
-        yield advance
-    finally:
-        if bar:
-            bar.stop()
-
-
-def _start_bar(title: str, total: int | None) -> Any:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[status]}")
-    bar = Progress(*columns, console=Console(stderr=True), transient=True)
-    bar.add_task(title, total=total, status="")
-    bar.start()
-    return bar
+    yield advance

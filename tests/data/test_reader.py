@@ -41,7 +41,7 @@ FORMS = {
     "clean": CLEAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -129,6 +129,7 @@ def test_an_inch_mark_is_a_character(saved):
         (b"id,price,y\n" + b"a,1,1\n" * 200_000 + b"\xe9,1,1\n", "line 200002: it has bytes"),
         ('# May\n{"id": 1, "price": 1, "y": 1}\n', "line 1: it is not one whole JSON object"),
         ('[\n {"id": 1, "price": 1, "y": 1}\n]', "one JSON array"),
+        ('{"id": 1.23457e17, "price": 1, "y": 1}\n', "too large to be an exact id"),
         ("", "the file is empty"),
         ("id,price,y" + ",x" * MAX_COLUMNS, "the limit is 5,000"),
         (f"id,price,y\n{'a' * (MAX_CELL_BYTES + 1)},1,1\n", "longer than the limit"),
@@ -145,9 +146,73 @@ def test_a_row_with_anything_in_it_is_never_taken_for_an_empty_one(saved):
     assert read(saved("note,id\n,\n\n,a\n"), {"id": "text"})["id"].to_list() == [None, "a"]
 
 
-def test_two_stray_quotes_swallow_no_rows(saved):
-    with pytest.raises(DataError, match="line 2: a quote opens"):
-        read(saved('n\tid\tprice\ty\n1\t"a\t1\t1\n2\tb\t1\t1\n3\t27"\t1\t1\n'), TYPES)
+@given(st.integers(1, 6), st.data())
+def test_two_stray_quotes_swallow_no_rows(tmp_path_factory, width, data):
+    columns, lines = st.integers(0, width - 1), st.lists(st.integers(1, 80), min_size=2, max_size=2, unique=True)
+    rows = [["id", *(f"c{i}" for i in range(1, width))], *([f"v{row}", *"1b1b1"[: width - 1]] for row in range(80))]
+    first, second = sorted(data.draw(lines))
+    rows[first][data.draw(columns)] = '"best shoes'
+    rows[second][data.draw(columns)] = 'monitor 27"'
+    path = tmp_path_factory.getbasetemp() / "quotes.csv"
+    path.write_text("".join(",".join(row) + "\n" for row in rows))
+    with pytest.raises(DataError, match=f"line {first + 1}: a quote opens"):
+        read(path, {"id": "text"})
+    assert len(read(path, {"id": "text"}, quoted=False)) == 80
+
+
+def test_a_cell_with_line_breaks_and_commas_is_one_cell(saved):
+    rows = read(saved('y,id\n1,a\n0,"red, large\nblue, small"\n'), {"id": "text"})
+    assert rows["id"].to_list() == ["a", "red, large\nblue, small"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_is_decoded_by_its_mark_and_never_by_a_guess(saved, encoding):
+    ids = ["Xperia™", "GORE-TEX™", "s3"] * 50
+    path = saved(("id,y\n" + "".join(f"{id},1\n" for id in ids)).encode(encoding))
+    named = None if encoding == "utf-8" else "cp1252"
+    assert read(path, {"id": "text"}, encoding=named)["id"].to_list() == ids
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("id,y\na,1\ncafé,1\n".encode("cp1252"), 3),
+        ("id,y,note\na,1,café\n".encode("cp1252"), 2),
+        ("id,y,année\na,1,1\n".encode("cp1252"), 1),
+        ('{"id": "a"}\n{"id": "café"}\n'.encode("cp1252"), 2),
+        ('{"id": "café"}\n{"id": "a"}\n'.encode("cp1252"), 1),
+        ("1 1:1 2:1\n1 1:1 2:é\n".encode("cp1252"), 2),
+        ("id,y\na,1\n".encode("utf-16-le"), 1),
+        ("id,y\na,1\n\ud800,1\n".encode("utf-16", "surrogatepass"), 3),
+    ],
+    ids=range(8),
+)
+def test_bad_bytes_name_their_line_and_the_setting(saved, content, line):
+    with pytest.raises(DataError, match=f"line {line}: it has bytes.*data.encoding"):
+        read(saved(content), {"field_1": "list"} if content.startswith(b"1") else {"id": "text"})
+
+
+def test_a_decimal_mark_holds_for_the_whole_file(saved, monkeypatch):
+    monkeypatch.setattr("ctrflow.data.raw.HEAD_CHARACTERS", 20)
+    path = saved("id;price\na;0,5\n" + "b;1.234\n" * 50)
+    assert read(path, {"price": "number"}, size=20)["price"].to_list() == [0.5] + [1234] * 50
+
+
+def test_a_rare_spelling_of_a_time_is_read_among_any_others(saved):
+    times = ["2024-10-05T14:00:00Z"] * 1001 + ["05 OCT 2024 14:00"] + ["2024-10-05 14:00"] * 1000
+    assert read(saved("t\n" + "\n".join(times)), {"t": "time"})["t"].n_unique() == 1
+
+
+def test_a_zone_by_name_is_utc_or_refused(saved):
+    types = {"t": Column("t", "time", format="%Y-%m-%d %H:%M %Z")}
+    assert read(saved("t\n1970-01-01 00:01 GMT\n"), types).item() == 60
+    with pytest.raises(DataError, match="PST"):
+        read(saved("t\n1970-01-01 00:01 PST\n"), types)
+
+
+def test_json_keys_may_be_spelt_anew_far_down(saved):
+    path = saved('{"ad_id": "a"}\n' * 30_000 + '{"Ad Id": "b"}\n')
+    assert read(path, {"ad_id": "text"})["ad_id"][-1] == "b"
 
 
 def test_a_named_encoding_is_used(saved):
@@ -219,10 +284,15 @@ CELLS = st.lists(st.text('ab,"\n;é', min_size=1, max_size=5).map(lambda text: f
 @given(CELLS, st.sampled_from(",\t;"), st.integers(1, 60))
 def test_block_boundaries_change_nothing(tmp_path_factory, cells, separator, size):
     path = tmp_path_factory.getbasetemp() / "blocks.csv"
+    # With a separator before its first line break, a cell could be two rows with stray quotes.
+    cells = [
+        cell.replace(separator, "", cell.partition("\n")[0].count(separator)) if "\n" in cell else cell
+        for cell in cells
+    ]
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, delimiter=separator).writerows([("y", "id"), *((1, cell) for cell in cells)])
+        csv.writer(file, delimiter=separator).writerows([("id", "y"), *((cell, 1) for cell in cells)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ctrflow.data.formats.HEAD_CHARACTERS", size)
+        patch.setattr("ctrflow.data.raw.HEAD_CHARACTERS", size)
         assert read(path, {"id": "text"}, size, separator=separator)["id"].to_list() == cells
 
 

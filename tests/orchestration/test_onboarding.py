@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import ctrflow
-from ctrflow.errors import UsageError
+from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.scaffold import check_target
 from ctrflow.scoring.batch import Options, score_files
 from tests.helpers import make_project, report, run_stages, write
@@ -50,6 +50,29 @@ def test_a_long_json_lines_file_is_given_no_columns_that_it_lacks(tmp_path):
     path = write(pl.DataFrame({"label": [0, 1] * 20_000, "site": "a"}), tmp_path / "log.jsonl")
     settings = make_project(tmp_path, None, {"data.path": str(path)}).settings
     assert (settings.data.label, list(settings.features)) == ("label", ["site"])
+
+
+@pytest.mark.parametrize("name", ["user_id", "who"])
+def test_ids_that_a_spreadsheet_rounded_are_refused_unless_ignored(tmp_path, name):
+    rows = pl.DataFrame({name: [f"{1e17 + i % 20 * 1e15:.5E}" for i in range(200)], "site": "a", "click": [0, 1] * 100})
+    settings = {"data.path": str(write(rows, tmp_path / "log.csv"))}
+    with pytest.raises(DataError, match=f"log.csv, line 2: column '{name}'.* too large to be an exact id"):
+        make_project(tmp_path, None, settings)
+    assert make_project(tmp_path, None, settings | {f"features.{name}.kind": "ignore"}).settings.data.time is None
+
+
+def test_bad_bytes_name_the_setting_that_mends_them(tmp_path):
+    (path := tmp_path / "log.csv").write_bytes("site,click\na,0\ncafé,1\n".encode("cp1252"))
+    with pytest.raises(DataError, match=r"line 3: .*data\.encoding"):
+        make_project(tmp_path, None, {"data.path": str(path)})
+    assert "site" in make_project(tmp_path, None, {"data.path": str(path), "data.encoding": "cp1252"}).settings.features
+
+
+def test_a_few_stray_cells_do_not_spoil_a_proposal(tmp_path):
+    times = [1_700_000_000 + i for i in range(999)] + [4_070_908_800]
+    years = [str(1950 + i * 7 % 50) for i in range(999)] + ["unknown"]
+    settings = make_project(tmp_path, pl.DataFrame({"time": times, "year": years, "click": [0, 1] * 500})).settings
+    assert (settings.data.time, settings.features["year"].kind) == ("time", "categorical")
 
 
 def test_a_misspelt_column_is_refused(tmp_path):

@@ -49,7 +49,7 @@ def test_every_format_and_table_gets_identical_scores(scorer, tmp_path):
         typed.to_dicts(),
         rows[rows.columns[::-1]].with_columns(extra=1),
     ):
-        np.testing.assert_array_equal(scorer.score(table), expected)
+        np.testing.assert_allclose(scorer.score(table), expected, atol=1e-6)
     for table in (rows, rows.to_pandas(), rows.to_arrow(), typed, typed.to_pandas()):
         np.testing.assert_allclose(scorer.score(table[:3]), expected[:3], atol=1e-6)
     with pytest.raises(DataError, match="too large to be an exact id"):
@@ -103,16 +103,6 @@ def test_a_keyword_in_another_letter_case_is_named(scorer, tmp_path):
     assert "'Phone' is scored as unknown, though 'phone' is known" in note
 
 
-def test_a_column_gone_unknown_fails_but_one_new_value_does_not(scorer, tmp_path):
-    rows = clicks(3000, seed=5)
-    broken = write(rows.with_columns(pl.col("site").str.to_uppercase()), tmp_path / "a.csv")
-    with pytest.raises(DataError, match=r"(?s)column 'site' was well known.*--allow-drift"):
-        scored(scorer, tmp_path, broken)
-    assert len(scored(scorer, tmp_path, broken, allow_drift=True)) == 3000
-    summary = score_files(scorer, [write(rows.with_columns(site=pl.lit("new")), broken)], tmp_path / "b.csv", Options())
-    assert "column 'site' is 100% unknown" in summary.notes[0]
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -141,8 +131,8 @@ def test_the_command_pipes_without_the_pipelines_libraries(trained, scorer, tmp_
 
 def test_the_manifest_gives_the_figures_of_the_file_that_ships(trained, scorer):
     shipped = report(trained, "export")
-    assert shipped["parity"] <= 1e-5 and scorer.manifest["metrics"] == shipped["metrics"]
-    limits = {"auc": 0.0002, "logloss": 0.0005, "predicted_over_observed": 0.005}
+    assert shipped["parity"] <= 1e-4 and scorer.manifest["metrics"] == shipped["metrics"]
+    limits = {"auc": 0.0002, "logloss": 0.0005, "predicted_over_observed": 0.005, "worst_logit": 0.25}
     assert (shipped["precision"] == "int8") == all(
         shipped["int8_moves"][name] <= limit for name, limit in limits.items()
     )

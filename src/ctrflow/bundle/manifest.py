@@ -1,15 +1,20 @@
 """Seal a bundle's folder with a manifest, and check one before use."""
 
-import shutil
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ctrflow.bundle.held import HeldFile
+from ctrflow.bundle.readers import wait_for_readers
+from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
-from ctrflow.files import atomic, file_hash, fingerprint, read_json, write_json
+from ctrflow.files import atomic, destination, file_hash, fingerprint, read_json, write_json
 
-FORMAT_VERSION = 1
-MANIFEST, MODEL, VECTORS = "manifest.json", "model.onnx", "vectors.bin"
+FORMAT_VERSION = 2
+MANIFEST = "manifest.json"
+MODEL = "model.onnx"
+VECTORS = "vectors.bin"
 
 
 def side_table_file(number: int) -> str:
@@ -24,46 +29,105 @@ def seal(folder: Path, contents: dict[str, Any]) -> None:
     write_json(folder / MANIFEST, manifest | {"id": fingerprint(manifest)})
 
 
-def _own_files(folder: Path) -> set[str]:
-    return {MANIFEST, *Bundle.open(folder, verify=False).manifest["files"]} if (folder / MANIFEST).exists() else set()
+def _unusable(folder: Path, reason: str, cure: str = "Copy or export the bundle again.") -> UsageError:
+    return UsageError(f"{folder} is not a usable bundle: {reason}. {cure}")
+
+
+def _hold(folder: Path, name: str) -> HeldFile:
+    try:
+        return HeldFile(folder / name)
+    except (FileNotFoundError, NotADirectoryError):
+        if name == MANIFEST:
+            raise _unusable(folder, f"{name} is missing", "Give the folder of an exported model.") from None
+        raise _unusable(folder, f"{name} is missing") from None
+
+
+def _checked_manifest(folder: Path, file: HeldFile) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads(bytes(file.content()))
+        is_newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise _unusable(folder, f"{MANIFEST} is damaged") from None
+    if is_newer:
+        versions = f"its format is version {manifest['format_version']}, newer than this release's {FORMAT_VERSION}"
+        raise _unusable(folder, versions, "Upgrade ctrflow.")
+    if manifest.get("id") != fingerprint({key: value for key, value in manifest.items() if key != "id"}):
+        raise _unusable(folder, f"{MANIFEST} was altered")
+    return manifest
 
 
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: dict[str, Any]
+    held: dict[str, HeldFile] = field(default_factory=dict, compare=False, repr=False)
+    """The files that were verified, and the manifest. They can be read even when `folder` is gone."""
 
     @property
     def id(self) -> str:
         return str(self.manifest["id"])
 
-    def copy_to(self, target: Path) -> None:
-        """Only an empty folder or an earlier bundle is ever replaced."""
-        if target.is_file() or (target.exists() and {path.name for path in target.iterdir()} - _own_files(target)):
-            raise UsageError(f"{target} holds other files, which would be lost. Give a new folder.")
-        with atomic(target) as draft:
-            shutil.copytree(self.folder, draft)
-
     @classmethod
     def open(cls, folder: Path, verify: bool = True) -> "Bundle":
-        def refuse(reason: str, cure: str = "Copy or export the bundle again.") -> UsageError:
-            return UsageError(f"{folder} is not a usable bundle: {reason}. {cure}")
+        held = {MANIFEST: _hold(folder, MANIFEST)}
+        manifest = _checked_manifest(folder, held[MANIFEST])
+        if not verify:
+            return cls(folder, manifest)
+        held |= {name: _hold(folder, name) for name in manifest["files"]}
+        for name, sha256 in manifest["files"].items():
+            if held[name].sha256() != sha256:
+                raise _unusable(folder, f"{name} was altered, and no longer matches its checksum")
+        return cls(folder, manifest, held)
 
-        try:
-            manifest = read_json(folder / MANIFEST)
-            newer = manifest["format_version"] > FORMAT_VERSION
-        except (FileNotFoundError, NotADirectoryError):
-            raise refuse(f"{MANIFEST} is missing", "Give the folder of an exported model.") from None
-        except (ValueError, KeyError, TypeError):
-            raise refuse(f"{MANIFEST} is damaged") from None
-        if newer:
-            versions = f"its format is version {manifest['format_version']}, newer than this release's {FORMAT_VERSION}"
-            raise refuse(versions, "Upgrade ctrflow.")
-        if manifest.get("id") != fingerprint({key: value for key, value in manifest.items() if key != "id"}):
-            raise refuse(f"{MANIFEST} was altered")
-        for name, checksum in manifest["files"].items() if verify else ():
-            if not (folder / name).is_file():
-                raise refuse(f"{name} is missing")
-            if file_hash(folder / name) != checksum:
-                raise refuse(f"{name} was altered, and no longer matches its checksum")
-        return cls(folder, manifest)
+    @property
+    def is_in_place(self) -> bool:
+        """Whether `folder` still holds the files that were verified."""
+        return all(file.is_in_place for file in self.held.values())
+
+    def refuse_if_overwritten(self, names: list[str]) -> None:
+        for name in names:
+            if not self.held[name].still_matches(self.manifest["files"][name]):
+                raise UsageError(
+                    f"{self.folder / name} was overwritten while its model was in use. Load the bundle again, "
+                    "and replace a bundle as a whole, with `ctrflow export --bundle` or by renaming its folder."
+                )
+
+    def contents(self) -> dict[str, Any]:
+        """Each file's bytes, by its name."""
+        whole = self if self.held else Bundle.open(self.folder)
+        whole.refuse_if_overwritten(list(whole.manifest["files"]))
+        contents = {name: whole.held[name].content() for name in whole.manifest["files"]}
+        return contents | {MANIFEST: (json.dumps(whole.manifest, indent=1) + "\n").encode()}
+
+    def copy_to(self, target: Path) -> None:
+        """Only an empty folder or an earlier bundle is ever replaced."""
+        refuse_stored_models(target)
+        place = destination(target)
+        if place.is_file() or (place.exists() and _holds_other_files(place)):
+            raise UsageError(f"{target} holds other files, which would be lost. Give a new folder.")
+        with atomic(place, durable=True) as draft:
+            write_files(draft, self.contents())
+            wait_for_readers(place)
+
+
+def refuse_stored_models(out: Path) -> None:
+    """Bundles and registries change only as a whole."""
+    place = destination(out)
+    for folder in place.parents:
+        if (folder / MANIFEST).is_file() and (folder / "encoder.json").is_file():
+            raise UsageError(f"{out} is inside the bundle {folder}, which must not change. Choose another place.")
+        if Project(folder).params.is_file() and place.is_relative_to(Project(folder).registry):
+            raise UsageError(f"{out} is inside the registry of {folder}, which must not change. Choose another place.")
+
+
+def write_files(folder: Path, contents: dict[str, Any]) -> None:
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def _holds_other_files(folder: Path) -> bool:
+    names = {path.name for path in folder.iterdir()}
+    if MANIFEST in names:
+        names -= {MANIFEST, *Bundle.open(folder, verify=False).manifest["files"]}
+    return bool(names)

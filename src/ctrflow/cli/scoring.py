@@ -4,18 +4,27 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from ctrflow.bundle.manifest import Bundle
-from ctrflow.bundle.pointer import resolve
+from ctrflow.bundle.loading import read_whole
 from ctrflow.cli.options import PATH, model_option
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.machine import lasting_objects
 
-EXPLAINED_ROWS, IMPORTANCE_ROWS, SHOWN = 1000, 20_000, 10
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ctrflow.layout import Examples
+    from ctrflow.scoring.scorer import Scorer
+
+EXPLAINED_ROWS = 1000
+IMPORTANCE_ROWS = 20_000
+LINES_SHOWN = 10
+COLUMNS_SHOWN = 5
 
 
 @click.command()
@@ -23,7 +32,7 @@ EXPLAINED_ROWS, IMPORTANCE_ROWS, SHOWN = 1000, 20_000, 10
 @click.option("--out", "-o", type=PATH, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
 @model_option
 @click.option("--keep", metavar="COL", multiple=True, help="A column to copy beside the score; may repeat.")
-@click.option("--allow-drift", is_flag=True, help="Score even if a known column is now all unknown.")
+@click.option("--allow-drift", is_flag=True, help="Score even a feed that looks broken.")
 @click.option("--allow-bad-rows", is_flag=True, help="Give unreadable rows an empty score.")
 @click.option("--encoding", help="The input's text encoding, if not that of the training files.")
 @click.option("--decimal-comma/--decimal-point", default=None, help="How numbers are written. Default: as in training.")
@@ -57,7 +66,7 @@ def score(
     """
     # The bundle's checksums are worked out while the libraries load.
     with lasting_objects(), ThreadPoolExecutor(1) as pool:
-        opened = pool.submit(lambda: Bundle.open(resolve(model)))
+        opened = pool.submit(read_whole, model, lambda bundle: bundle)
         from ctrflow.data.sources import STANDARD_STREAM, list_files
         from ctrflow.progress import progress
         from ctrflow.scoring.batch import Engine, Options, on_threads, score_files
@@ -71,21 +80,20 @@ def score(
         run = partial(on_ray, address or (project.settings.ray.address if project.params.exists() else None))
     elif address:
         raise UsageError("--address needs --engine ray.")
-    bundle = opened.result()
-    files = [path for pattern in inputs for path in ([STANDARD_STREAM] if pattern == "-" else list_files(pattern))]
-    format = {
-        key: value for key, value in {"encoding": encoding, "decimal_comma": decimal_comma}.items() if value is not None
-    }
+    given = {"encoding": encoding, "decimal_comma": decimal_comma}
+    format = {option: value for option, value in given.items() if value is not None}
+    scorer = read_whole(model, lambda bundle: Scorer(bundle, device, **format), opened.result())
+    files = []
+    for pattern in inputs:
+        files += [STANDARD_STREAM] if pattern == "-" else list_files(pattern)
     options = Options(list(dict.fromkeys(keep)), allow_drift, allow_bad_rows)
     with progress("Scoring") as advance:
-        summary = score_files(Scorer(bundle, device, **format), files, out, options, run, advance)
-    notes = ["This model was trained on simulated data."] * bundle.manifest["lineage"]["simulated"] + summary.notes
-    print(
-        *notes,
-        f"Wrote {summary.rows:,} scores to {'standard output' if out == STANDARD_STREAM else out}.",
-        sep="\n",
-        file=sys.stderr,
-    )
+        summary = score_files(scorer, files, out, options, run, advance)
+
+    if scorer.manifest["lineage"]["simulated"]:
+        print("This model was trained on simulated data.", file=sys.stderr)
+    place = "standard output" if out == STANDARD_STREAM else out
+    print(*summary.notes, f"Wrote {summary.rows:,} scores to {place}.", sep="\n", file=sys.stderr)
 
 
 @click.command()
@@ -101,52 +109,63 @@ def explain(rows: Path | None, model: Path | None) -> None:
       ctrflow explain              # writes reports/explain.json
       ctrflow explain odd.csv      # writes reports/contributions.json
     """
-    import polars as pl
-
     from ctrflow.features.dataset import held_out_sample
-    from ctrflow.files import read_json_or, write_json
-    from ctrflow.pipeline.runner import STAGES
-    from ctrflow.report.explain import contributions, importance, pair_strengths
-    from ctrflow.report.page import write_report
     from ctrflow.scoring.scorer import load
 
-    project, scorer = Project.find(), load(model)
+    project = Project.find()
+    scorer = load(model)
     if not project.encoded.exists():
         raise UsageError("Explanations use the project's test rows. Run `dvc repro` in a project first.")
     typed, test = held_out_sample(project.encoded, IMPORTANCE_ROWS)
     held_out = scorer.reader.conform(typed)
     if rows:
-        given = [held_out.clear()]
-        for parse in scorer.reader.blocks(rows, str(rows)):
-            (block := parse()).refuse_bad_rows()
-            given.append(block.rows)
-            if sum(map(len, given)) > EXPLAINED_ROWS:
-                raise UsageError(f"{rows}: the limit is {EXPLAINED_ROWS:,} rows. Give fewer.")
-        explained = contributions(scorer, pl.concat(given), held_out)
-        write_json(project.report("contributions"), explained)
-        for number, row in enumerate(explained[:SHOWN], 1):
-            parts = sorted(row["contributions"].items(), key=lambda part: -abs(part[1]))
-            named = ", ".join(f"{name} {value:+.3f}" for name, value in parts[:5])
-            print(
-                f"Row {number}: logit {row['logit']:.3f} = base {row['base']:.3f}, {named}, "
-                f"others {sum(v for _, v in parts[5:]):+.3f}"
-            )
-        print(f"All rows and columns: {project.report('contributions')}")
-        return
-    columns, pairs = importance(scorer, held_out, test.labels, test.weights), pair_strengths(scorer, held_out)
-    write_json(
-        project.report("explain"),
-        {"bundle": scorer.bundle.id, "rows": len(test), "importance": columns, "pairs": pairs},
-    )
+        _explain_rows(project, scorer, held_out, rows)
+    else:
+        _explain_model(project, scorer, held_out, test)
+
+
+def _explain_rows(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", path: Path) -> None:
+    import polars as pl
+
+    from ctrflow.files import write_json
+    from ctrflow.report.explain import contributions
+
+    given = [held_out.clear()]
+    for parse in scorer.reader.blocks(path, str(path)):
+        block = parse()
+        block.refuse_bad_rows()
+        given.append(block.rows)
+        if sum(map(len, given)) > EXPLAINED_ROWS:
+            raise UsageError(f"{path}: the limit is {EXPLAINED_ROWS:,} rows. Give fewer.")
+    explained = contributions(scorer, pl.concat(given), held_out)
+    write_json(project.report("contributions"), explained)
+    for number, row in enumerate(explained[:LINES_SHOWN], 1):
+        parts = sorted(row["contributions"].items(), key=lambda part: -abs(part[1]))
+        named = ", ".join(f"{name} {value:+.3f}" for name, value in parts[:COLUMNS_SHOWN])
+        others = sum(value for _, value in parts[COLUMNS_SHOWN:])
+        print(f"Row {number}: logit {row['logit']:.3f} = base {row['base']:.3f}, {named}, others {others:+.3f}")
+    print(f"All rows and columns: {project.report('contributions')}")
+
+
+def _explain_model(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", test: "Examples") -> None:
+    from ctrflow.files import read_json_or, write_json
+    from ctrflow.pipeline.runner import STAGES
+    from ctrflow.report.explain import importance, pair_strengths
+    from ctrflow.report.page import write_report
+
+    columns = importance(scorer, held_out, test.labels, test.weights)
+    pairs = pair_strengths(scorer, held_out)
+    explained = {"bundle": scorer.bundle.id, "rows": len(test), "importance": columns, "pairs": pairs}
+    write_json(project.report("explain"), explained)
     print_table(
         ["column, when shuffled", "logloss rise", "AUC fall"],
-        ([c["column"], f"{c['logloss_rise']:.5f}", f"{c['auc_fall']:.5f}"] for c in columns),
+        ([column["column"], f"{column['logloss_rise']:.5f}", f"{column['auc_fall']:.5f}"] for column in columns),
     )
     if pairs:
         print()
         print_table(
             ["pair in the FM term", "strength"],
-            ([" x ".join(p["fields"]), f"{p['strength']:.4f}"] for p in pairs[:SHOWN]),
+            ([" x ".join(pair["fields"]), f"{pair['strength']:.4f}"] for pair in pairs[:LINES_SHOWN]),
         )
     if not read_json_or(project.outcome, None):
         write_report(project, STAGES, None)

@@ -16,12 +16,13 @@ def _all(kind: str, names: list[str]) -> dict[str, Any]:
 
 
 def criteo(path: Path) -> dict[str, Any]:
-    features = _all("numeric", [f"I{i}" for i in range(1, 14)]) | _all("categorical", [f"C{i}" for i in range(1, 27)])
+    features = _all("numeric", [f"I{i}" for i in range(1, 14)])
+    features |= _all("categorical", [f"C{i}" for i in range(1, 27)])
     return {"data": {"label": "label", "columns": ["label", *features], "separator": "\t"}, "features": features}
 
 
 def avazu(path: Path) -> dict[str, Any]:
-    features = _all("ignore", ["id"]) | _all("time", ["hour"]) | _all("categorical", _AVAZU.split())
+    features = {"id": {"kind": "ignore"}, "hour": {"kind": "time"}, **_all("categorical", _AVAZU.split())}
     return {
         "data": {"label": "click", "time": "hour", "time_format": "YYMMDDHH", "separator": ","},
         "features": features,

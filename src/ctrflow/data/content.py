@@ -27,8 +27,8 @@ def content_hash(project: Project, path: Path) -> str:
 
 def is_ready(path: Path, quiet_seconds: float) -> bool:
     """Whether a marker newer than the file says that it is complete, or it has been quiet for long enough."""
-    # ctime, because a copy may carry its source's modification time.
     status = path.stat()
     markers = [path.with_name(path.name + suffix) for suffix in MARKER_SUFFIXES] + [path.with_name("_SUCCESS")]
     marked = any(marker.exists() and marker.stat().st_mtime_ns >= status.st_mtime_ns for marker in markers)
+    # ctime, because a copy may carry its source's modification time.
     return marked or time.time() - status.st_ctime >= quiet_seconds

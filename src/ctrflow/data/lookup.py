@@ -37,6 +37,7 @@ class Lookup:
                 self._insert(slot, (self.first[vocabulary] + at + np.arange(len(slot))).astype(np.int32))
 
     def _home(self, keys: Array, vocabularies: Array) -> Array:
+        """The first slot to try: the hash's upper half, scaled to its vocabulary's region with no division."""
         slot = keys >> np.uint64(32)
         slot *= self._room[vocabularies, None]
         slot >>= np.uint64(32)
@@ -50,19 +51,23 @@ class Lookup:
             free = np.flatnonzero(self._slots.take(slot) == 0)[::-1]
             self._slots[slot[free]] = positions[free]
             left = np.flatnonzero(self._slots.take(slot) != positions)
-            slot, positions = slot[left] + 1, positions[left]
+            slot = slot[left] + 1
+            positions = positions[left]
 
     def find(self, keys: Array, vocabularies: Array) -> Array:
         """(len(vocabularies), rows) hashes -> each one's place in its vocabulary, or -1."""
-        slot, flat = self._home(keys, vocabularies), keys.ravel()
+        slot = self._home(keys, vocabularies)
+        flat = keys.ravel()
         found = self._slots.take(slot)
+        # Where another key holds the slot, try the next, until the key or an empty slot is found.
         left = np.flatnonzero((self._keys.take(found) != flat) & (found != 0))
         slot = slot[left]
         while len(left):
             slot += 1
             found[left] = candidates = self._slots.take(slot)
             again = (self._keys.take(candidates) != flat[left]) & (candidates != 0)
-            left, slot = left[again], slot[again]
+            left = left[again]
+            slot = slot[again]
         places = found.reshape(keys.shape)
         places -= self.first[vocabularies, None].astype(np.int32)
         return np.maximum(places, -1, out=places)

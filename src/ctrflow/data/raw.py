@@ -1,16 +1,19 @@
-"""What every file format provides: column names, and blocks of raw cells."""
+"""What a file format is given, and what it provides: column names, and blocks of raw cells."""
 
-import re
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Protocol
+from functools import cached_property
+from pathlib import Path
 
 import pyarrow as pa
 
 from ctrflow.data.schema import FileFormat
+from ctrflow.data.text import NOT_TEXT, has_bad_bytes, open_text, read_lines
 from ctrflow.errors import DataError
+
+HEAD_CHARACTERS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,42 @@ class Request:
     expected: list[str]
     """Names that its header probably holds."""
     label: str
-    rare: Sequence[str] = ()
-    """Columns that a format with no header may first show far down."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """The type of each column that a model reads. A format with no header may first show one far down."""
+
+
+@dataclass
+class Source:
+    """An open file, whose format is not known yet."""
+
+    path: Path
+    name: str
+    """What messages call it."""
+    stream: io.BufferedReader
+    """Its bytes, decompressed."""
+    request: Request
+
+    def starts_with(self, magic: bytes) -> bool:
+        return self.stream.peek().startswith(magic)
+
+    @cached_property
+    def text(self) -> io.TextIOWrapper:
+        """The text that follows `head`."""
+        return open_text(self.stream, self.request.format.encoding)
+
+    @cached_property
+    def head(self) -> str:
+        """The first lines. Asking for them starts to read `stream` as text."""
+        head = read_lines(self.text, HEAD_CHARACTERS, self.name)
+        first_line = head.partition("\n")[0]
+        # A binary file, or UTF-16 with no byte-order mark.
+        if "\0" in first_line[:4] or ("\0" in first_line and has_bad_bytes(first_line)):
+            raise DataError(f"{self.name}, line 1: {NOT_TEXT}.")
+        return head
+
+    @property
+    def head_is_all(self) -> bool:
+        return len(self.head) <= HEAD_CHARACTERS
 
 
 @dataclass
@@ -34,33 +71,31 @@ class RawBlock:
     """Rows that could not be split into cells. They are present, as nulls, so that nothing shifts."""
     empty_rows: int = 0
     """Rows of bare separators, which were left out."""
-    semicolons: bool = False
+
+    def add_constants(self, constants: Mapping[str, str | None]) -> None:
+        for name, value in constants.items():
+            self.cells = self.cells.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(self.lines)))
 
 
-class RawFile(Protocol):
+class RawFile(ABC):
+    """A file format. Each has a module in `formats`, and a place in its list."""
+
     names: list[str]
-    unit: str
+    """The file's columns."""
+    unit = "line"
+    """What messages call a row's place."""
 
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, source: Source) -> bool: ...
+
+    @abstractmethod
     def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
         """Read in order, about `size` bytes at a time. The parsing is left to a call, for any thread."""
 
-
-@lru_cache(maxsize=1 << 14)
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
-
-
-def match_names(wanted: list[str], names: list[str], source: str) -> dict[str, str]:
-    """Wanted name to the file's own spelling of it. An exact match wins."""
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault(plain_name(name), []).append(name)
-    found, taken = {}, set(wanted)
-    for name in wanted:
-        alike = spellings.get(plain_name(name), [])
-        matches = [other for other in alike if other == name] or [other for other in alike if other not in taken]
-        if len(matches) > 1:
-            raise DataError(f"{source}: {len(matches)} columns are called '{name}'. Rename or remove all but one.")
-        if matches:
-            found[name] = matches[0]
-    return found
+    def decimal_mark(self, column: str) -> str | None:
+        """The mark in this column's numbers. None: it may be either."""
+        return self.source.request.format.decimal_mark

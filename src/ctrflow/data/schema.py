@@ -20,10 +20,8 @@ class FileFormat:
     quoted: bool = True
     decimal_comma: bool | None = None
 
-    def decimal_mark(self, semicolons: bool = False) -> str | None:
-        """None: each column must show it. A file with semicolons may be from a land of either mark."""
-        if self.decimal_comma is None and semicolons:
-            return None
+    @property
+    def decimal_mark(self) -> str:
         return "," if self.decimal_comma else "."
 
     @classmethod

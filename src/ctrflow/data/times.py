@@ -3,65 +3,106 @@
 import re
 
 import polars as pl
+import pyarrow as pa
 
+from ctrflow.data.problems import Problems
 from ctrflow.errors import UsageError
 
-HOUR, DAY = 3600, 86400
-_EARLIEST, _LATEST = 1e8, 4.2e9
+HOUR = 3600
+DAY = 86400
+# 1973 and 2103, in seconds.
+_EARLIEST = 1e8
+_LATEST = 4.2e9
 _TOKENS = {"YYYY": "%Y", "YY": "%y", "MM": "%m", "DD": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
 # 01/02/2024 is absent: only the user knows which number is the month.
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", "", " %H:%M", " %H:%M%#z", " %I:%M:%S %p")
+_PATTERNS = [date + clock for date in _DATES for clock in _CLOCKS]
+_PROBED_VALUES = 200
+_AMBIGUOUS = (
+    "is not an unambiguous time. Give its format, such as %d/%m/%Y %H:%M or YYMMDDHH, "
+    "in data.time_format or the feature's format"
+)
 
 
-def to_epoch_seconds(given: pl.Series, format: str | None) -> pl.Series:
-    """Int64, with null where the text is no time. `given` is temporal or text."""
+def to_times(cells: pa.Array, problems: Problems, format: str | None) -> pl.Series:
+    """Int64 seconds."""
+    given = pl.Series(cells)
+    if given.dtype in (pl.Datetime, pl.Date):
+        return given.dt.epoch("s")
     if given.dtype.is_temporal():
-        return (
-            given.dt.epoch("s")
-            if given.dtype in (pl.Datetime, pl.Date)
-            else pl.Series([None] * len(given), dtype=pl.Int64)
-        )
+        problems.flag(given.is_not_null(), cells, "has no date")
+        return pl.Series(pa.nulls(len(given), pa.int64()))
+    text = given.cast(pl.String).str.strip_chars().replace(["", "NaN", "NaT"], None)
+    seconds = to_epoch_seconds(text, format)
+    reason = f"is not a time like {format}" if format else _AMBIGUOUS
+    problems.flag(seconds.is_null() & text.is_not_null(), cells, reason)
+    return seconds
+
+
+def to_epoch_seconds(text: pl.Series, format: str | None) -> pl.Series:
+    """Int64, with null where the text is no time."""
+    return _by_format(text, format) if format else _by_any_spelling(text)
+
+
+def _by_format(text: pl.Series, format: str) -> pl.Series:
     if format == "%s":
-        return given.cast(pl.Float64, strict=False).floor().cast(pl.Int64, strict=False)
-    if format:
-        return _parse(given.str.strip_suffix(".0"), _strftime(format))
-    seconds = _from_epoch(given.cast(pl.Float64, strict=False))
-    if seconds.null_count() == given.null_count():
+        return text.cast(pl.Float64, strict=False).floor().cast(pl.Int64, strict=False)
+    if "%Z" in format:
+        # Polars would pass over the zone's name, and names such as CST stand for several zones.
+        text = text.str.replace("GMT", "UTC", literal=True)
+    return _parse(text.str.strip_suffix(".0"), _strftime(format).replace("%Z", "UTC"))
+
+
+def _by_any_spelling(text: pl.Series) -> pl.Series:
+    seconds = _from_epoch(text.cast(pl.Float64, strict=False))
+    if seconds.null_count() == text.null_count():
         return seconds
-    text = given.str.replace("T", " ", literal=True, n=1) if given.str.contains(r"\dT\d").any() else given
-    text = text.str.replace(r" U[T ]C$", "")
-    for pattern in (date + clock for date in _DATES for clock in _CLOCKS):
-        left = (seconds.is_null() & text.is_not_null()).arg_true()
-        if left.is_empty():
-            break
-        # A failing parse is slow, so a pattern must first fit one of a few values.
-        if _parse(text.gather(left.gather_every(max(1, len(left) // 200))), pattern).count():
+    text = _without_letters(text)
+    # A failing parse is slow, so the first pass tries only the patterns that fit one of a few values.
+    # The second tries them all on what is left, so that no value depends on its neighbours.
+    for probe in (True, False):
+        for pattern in _PATTERNS:
+            left = (seconds.is_null() & text.is_not_null()).arg_true()
+            if left.is_empty():
+                return seconds
+            if probe and len(left) > _PROBED_VALUES:
+                few = text.gather(left.gather_every(len(left) // _PROBED_VALUES))
+                if not _parse(few, pattern).count():
+                    continue
             parsed = _parse(text.gather(left), pattern)
             seconds = seconds.scatter(left, parsed.set(parsed.abs() > _LATEST, None))
     return seconds
 
 
+def _without_letters(text: pl.Series) -> pl.Series:
+    """Drop a closing UTC, and the T between an ISO date and its time."""
+    text = text.str.strip_suffix(" UTC")
+    is_iso = text.str.contains(r"\dT\d").fill_null(False)
+    return text.str.replace("T", " ", literal=True).zip_with(is_iso, text)
+
+
 def _from_epoch(numbers: pl.Series) -> pl.Series:
     """Seconds, milli-, micro- or nanoseconds: only one of them puts a number between 1973 and 2103."""
     number = pl.lit(numbers)
-    readings = (
-        pl.when((number / unit).is_between(_EARLIEST, _LATEST)).then(number // unit) for unit in (1, 1e3, 1e6, 1e9)
-    )
+    units = (1, 1e3, 1e6, 1e9)
+    readings = (pl.when((number / unit).is_between(_EARLIEST, _LATEST)).then(number // unit) for unit in units)
     return pl.select(pl.coalesce(readings).cast(pl.Int64)).to_series()
 
 
 def _strftime(format: str) -> str:
+    """YYMMDDHH -> %y%m%d%H"""
     if "%" in format:
         return format
-    return re.sub(
-        "|".join(_TOKENS), lambda token: _TOKENS[token[0]], re.sub("(?<=HH)(:?)MM", r"\1mm", format).replace("SS", "ss")
-    )
+    # After the hours, MM means minutes.
+    format = re.sub("(?<=HH)(:?)MM", r"\1mm", format).replace("SS", "ss")
+    return re.sub("|".join(_TOKENS), lambda token: _TOKENS[token[0]], format)
 
 
 def _parse(text: pl.Series, pattern: str) -> pl.Series:
     if "%H" in pattern and "%M" not in pattern:  # Polars takes no hour without minutes.
-        text, pattern = text + ":00", pattern + ":%M"
+        text = text + ":00"
+        pattern += ":%M"
     try:
         return text.str.to_datetime(pattern, time_unit="us", strict=False).dt.epoch("s")
     except pl.exceptions.PolarsError as error:

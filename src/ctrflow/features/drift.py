@@ -7,15 +7,21 @@ import numpy as np
 from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array, Field, Layout
 
 BINS = RESERVED + 16
-NOTABLE_SHIFT, NOTABLE_PSI, ENOUGH_VALUES = 0.1, 0.25, 200
-WELL_KNOWN, ALL_UNKNOWN, UNKNOWN_ROWS, UNKNOWN_VALUES = 0.5, 0.99, 1000, 100
+NOTABLE_SHIFT = 0.1
+NOTABLE_PSI = 0.25
+ENOUGH_VALUES = 200
 
 
-def _bin_sizes(field: Field) -> Array:
-    """Numbers fall in equal runs of buckets. Vocabularies are in order of count, and get runs that double."""
-    values, steps = field.size - RESERVED, np.arange(BINS - RESERVED)
-    starts = steps * field.buckets // len(steps) if field.kind == "numeric" else np.minimum(2**steps - 1, values)
-    return np.concatenate([[1] * RESERVED, np.diff(starts, append=values)])
+def bin_sizes(field: Field) -> Array:
+    """How many of the field's rows of the embedding table fall in each bin."""
+    values = field.size - RESERVED
+    steps = np.arange(BINS - RESERVED)
+    if field.kind == "numeric":  # noqa: SIM108
+        starts = steps * field.buckets // len(steps)
+    else:
+        # A vocabulary is in order of count, and gets runs that double.
+        starts = np.minimum(2**steps - 1, values)
+    return np.concatenate([np.ones(RESERVED, int), np.diff(starts, append=values)])
 
 
 class Histogram:
@@ -23,17 +29,21 @@ class Histogram:
         self.layout = layout
         tables = {field.start: field for field in layout.fields}
         bins = np.arange(BINS, dtype=np.uint8)
-        self._bin_of_row = np.concatenate([bins.repeat(_bin_sizes(tables[start])) for start in sorted(tables)])
+        self.bin_of_row = np.concatenate([bins.repeat(bin_sizes(tables[start])) for start in sorted(tables)])
 
     def empty(self) -> Array:
         return np.zeros((len(self.layout.fields), BINS), np.int64)
 
     def count(self, ids: Array, values: Array) -> Array:
         """-> (fields, BINS), of which the first two are the missing and the unknown."""
-        cells = self._bin_of_row.take(ids) + BINS * self.layout.slot_field
-        total = len(self.layout.fields) * BINS
-        padding = cells[:, self.layout.slot_value >= 0][values == 0]
-        return (np.bincount(cells.ravel(), minlength=total) - np.bincount(padding, minlength=total)).reshape(-1, BINS)
+        layout = self.layout
+        cells = self.bin_of_row.take(ids) + BINS * layout.slot_field
+        counts = np.bincount(cells.ravel(), minlength=len(layout.fields) * BINS)
+        if layout.valued_slots:
+            # Any columns of `values` past the lists' are dense inputs.
+            is_padding = values[:, : layout.valued_slots] == 0
+            counts -= np.bincount(cells[:, layout.slot_value >= 0][is_padding], minlength=len(counts))
+        return counts.reshape(-1, BINS)
 
 
 def missing_share(counts: Array) -> float:
@@ -59,19 +69,14 @@ class Drift:
         before, now = (counts[RESERVED:] / counts[RESERVED:].sum() + 1e-3 for counts in (self.before, self.now))
         return float((now - before) @ np.log(now / before))
 
-    @property
-    def became_unknown(self) -> bool:
-        well_known = self.before[UNKNOWN:].any() and unknown_share(self.before) < WELL_KNOWN
-        return bool(well_known and unknown_share(self.now) >= ALL_UNKNOWN and self.now[UNKNOWN] >= UNKNOWN_ROWS)
-
     def notes(self) -> list[str]:
         if self.now.sum() < ENOUGH_VALUES:
             return []
-        notes = [
-            f"column '{self.field}' is {share(self.now):.0%} {word}, against {share(self.before):.0%} in training"
-            for word, share in (("missing", missing_share), ("unknown", unknown_share))
-            if abs(share(self.now) - share(self.before)) > NOTABLE_SHIFT
-        ]
-        return notes + [f"the values of column '{self.field}' have shifted (PSI {self.psi:.2f})"] * (
-            self.psi > NOTABLE_PSI
-        )
+        notes = []
+        for word, share in (("missing", missing_share), ("unknown", unknown_share)):
+            before, now = share(self.before), share(self.now)
+            if abs(now - before) > NOTABLE_SHIFT:
+                notes.append(f"column '{self.field}' is {now:.0%} {word}, against {before:.0%} in training")
+        if self.psi > NOTABLE_PSI:
+            notes.append(f"the values of column '{self.field}' have shifted (PSI {self.psi:.2f})")
+        return notes

@@ -3,38 +3,44 @@
 from functools import cached_property
 from pathlib import Path
 
+from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.pointer import champion_bundle
 from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash, is_ready
 from ctrflow.data.sources import files_in
 from ctrflow.errors import DataError
-from ctrflow.files import fingerprint, read_json_or, write_json
+from ctrflow.files import fingerprint, local_path, read_json_or, write_json
 from ctrflow.scoring.batch import Options, score_files
-from ctrflow.scoring.scorer import Scorer, load
+from ctrflow.scoring.scorer import Scorer
 
 
 class Inbox:
     def __init__(self, project: Project) -> None:
-        self.project, self.rules = project, project.settings.schedule
-        self.folder, self.outbox = project.root / self.rules.inbox, project.root / self.rules.outbox
+        self.project = project
+        self.rules = project.settings.schedule
+        self.folder = project.root / local_path(self.rules.inbox)
+        self.outbox = project.root / local_path(self.rules.outbox)
+        # The inbox has no options of its own, and these may have been set since the champion was trained.
+        data = project.settings.data
+        given = {"encoding": data.encoding, "decimal_comma": data.decimal_comma}
+        self.format = {option: value for option, value in given.items() if value is not None}
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return load(self.project.root)
+        return read_whole(self.project.root, lambda bundle: Scorer(bundle, **self.format))
 
     def _note(self, path: Path) -> Path:
         return self.project.state / "inbox" / f"{fingerprint(path.relative_to(self.folder))}.json"
 
     def _attempt(self) -> str:
         """What could make a refused file succeed without changing."""
-        return fingerprint(champion_bundle(self.project.registry), self.rules.keep)
+        return fingerprint(champion_bundle(self.project.registry), self.rules.keep, self.format)
 
     def _is_due(self, path: Path) -> bool:
         note = read_json_or(self._note(path), {})
-        return bool(
-            note.get("sha256") != content_hash(self.project, path)
-            or note.get("refused", self._attempt()) != self._attempt()
-        )
+        if note.get("sha256") != content_hash(self.project, path):
+            return True
+        return "refused" in note and note["refused"] != self._attempt()
 
     def due(self) -> list[Path]:
         if not champion_bundle(self.project.registry):
@@ -46,7 +52,9 @@ class Inbox:
         # Hashed first: if the file grows meanwhile, it no longer matches its note and is done again.
         note = {"sha256": content_hash(self.project, path)}
         suffix = ".parquet" if path.suffix.lower() == ".parquet" else ".csv"
-        out = self.outbox / f"{path.relative_to(self.folder)}{suffix * (path.suffix != suffix)}"
+        out = self.outbox / path.relative_to(self.folder)
+        if out.suffix != suffix:
+            out = out.with_name(out.name + suffix)
         try:
             summary = score_files(self._scorer, [path], out, Options(self.rules.keep))
         except DataError:

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from operator import call
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.reader import BLOCK_BYTES, Block
+from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
-from ctrflow.scoring.monitor import DriftMonitor, Seen
+from ctrflow.scoring.guard import refuse
+from ctrflow.scoring.guard.sample import Draw, Sample
 from ctrflow.scoring.output import PROBABILITY, open_output
+from ctrflow.scoring.overwriting import refuse_to_overwrite_data
 from ctrflow.scoring.scorer import Scorer
 
 
@@ -25,8 +30,11 @@ class Options:
 
 @dataclass
 class Scored:
+    """One block of one file."""
+
+    source: str
     table: pa.Table
-    seen: Seen
+    draw: Draw
     bad: list[str]
     empty_rows: int
 
@@ -34,38 +42,86 @@ class Scored:
 @dataclass
 class Summary:
     rows: int = 0
+    bad_rows: int = 0
+    empty_rows: int = 0
     notes: list[str] = field(default_factory=list)
 
+    def add(self, scored: Scored) -> None:
+        self.notes += scored.bad[: max(0, ROWS_NAMED - self.bad_rows)]
+        self.rows += len(scored.table)
+        self.bad_rows += len(scored.bad)
+        self.empty_rows += scored.empty_rows
 
-def score_block(scorer: Scorer, monitor: DriftMonitor, options: Options, block: Block) -> Scored:
+    def finish(self, scorer: Scorer, sample: Sample) -> None:
+        if self.bad_rows:
+            self.notes.append(f"{self.bad_rows:,} unreadable rows have an empty score.")
+        if self.empty_rows:
+            self.notes.append(f"{self.empty_rows:,} rows with no label and no values were taken for blank lines.")
+        self.notes += [f"Drift: {note}." for note in scorer.guard.notes(sample)]
+        self.notes += scorer.guard.lookalikes(sample)
+
+
+def _score_block(scorer: Scorer, options: Options, source: str, parse: Callable[[], Block]) -> Scored:
+    block = parse()
     if not options.allow_bad_rows:
-        block.refuse_bad_rows("Nothing was written. With --allow-bad-rows, such rows get an empty score.")
-    ids, values = scorer.encoder.encode(block.rows)
-    scores = pl.Series(scorer.model.predict(ids, values))
+        block.refuse_bad_rows("With --allow-bad-rows, such rows get an empty score.")
+    scorer.refuse_if_unusable()
+    scores = pl.Series(scorer.score_typed(block.rows))
+    sound_rows = block.rows
     if block.bad:
         scores = scores.scatter(sorted(block.bad), None)
+        sound_rows = sound_rows.filter(scores.is_not_null())
     table = pa.table([*block.kept.columns, scores.to_arrow()], [*block.kept.column_names, PROBABILITY])
-    return Scored(table, monitor.look(block.rows, ids, values), list(block.bad.values()), block.empty_rows)
+    return Scored(source, table, Draw.of(sound_rows), list(block.bad.values()), block.empty_rows)
 
 
-def blocks_of(scorer: Scorer, files: Sequence[Path], options: Options) -> Iterator[Callable[[], Block]]:
+def scoring_jobs(scorer: Scorer, files: Sequence[Path], options: Options) -> Iterator[Callable[[], Scored]]:
+    """A call for each block, which any thread may make."""
     # Padded lists make a row larger in memory than in its file.
     layout = scorer.encoder.layout
     size = BLOCK_BYTES * min(len(layout.fields) * 4, layout.slots) // layout.slots
     for path in files:
-        yield from scorer.reader.blocks(
-            path, "standard input" if path == STANDARD_STREAM else str(path), options.keep, size
-        )
+        source = "standard input" if path == STANDARD_STREAM else str(path)
+        for parse in scorer.reader.blocks(path, source, options.keep, size):
+            yield partial(_score_block, scorer, options, source, parse)
 
 
 Engine = Callable[[Scorer, Sequence[Path], Options], Iterable[Scored]]
 
 
 def on_threads(scorer: Scorer, files: Sequence[Path], options: Options) -> Iterable[Scored]:
-    monitor, threads = DriftMonitor(scorer), worker_threads()
-    return ordered_map(
-        lambda parse: score_block(scorer, monitor, options, parse()), blocks_of(scorer, files, options), threads
-    )
+    return ordered_map(call, scoring_jobs(scorer, files, options), worker_threads())
+
+
+def _guarded(scorer: Scorer, blocks: Iterable[Scored], feed: Sample, is_streamed: bool) -> Iterator[Scored]:
+    """Pass the blocks on, and refuse a file that is broken, or small files that are broken together."""
+    written = "The scores stop here." if is_streamed else "Nothing was written."
+    cure = f"{written} To score it anyway, pass --allow-drift (for the inbox, score the file by hand)."
+    files = 0
+    for source, file_blocks in groupby(blocks, lambda scored: scored.source):
+        files += 1
+        # The first file is all of the feed so far, and needs no sample of its own.
+        file = feed if files == 1 else Sample()
+        judged_rows = 0
+        for scored in file_blocks:
+            feed.add(scored.draw)
+            if file is not feed:
+                file.add(scored.draw)
+            # What is streamed can't be taken back, so it is judged first, and again each time its rows double.
+            if is_streamed and file.out_of >= 2 * judged_rows:
+                refuse(scorer.guard.faults(file), source, cure)
+                judged_rows = file.out_of
+            yield scored
+        if file.out_of > judged_rows:
+            refuse(scorer.guard.faults(file), source, cure)
+    if files > 1:
+        refuse(scorer.guard.faults(feed), f"the {files} files together", cure)
+
+
+def _sampled(blocks: Iterable[Scored], feed: Sample) -> Iterator[Scored]:
+    for scored in blocks:
+        feed.add(scored.draw)
+        yield scored
 
 
 def score_files(
@@ -76,25 +132,18 @@ def score_files(
     engine: Engine = on_threads,
     advance: Callable[[int], None] = lambda rows: None,
 ) -> Summary:
+    scorer.refuse_if_unusable()
     if PROBABILITY in options.keep:
         raise UsageError(f"--keep {PROBABILITY}: the scores take that name. Rename the input's column.")
-    if out != STANDARD_STREAM and out.exists() and any(path.exists() and out.samefile(path) for path in files):
-        raise UsageError(f"{out} is also an input, and would be overwritten. Choose another output.")
-    summary, monitor, bad_rows, empty_rows = Summary(), DriftMonitor(scorer), 0, 0
+    refuse_to_overwrite_data(scorer, files, out)
+    summary = Summary()
+    feed = Sample()
     with open_output(out, options.keep) as write:
-        for scored in engine(scorer, files, options):
+        blocks = engine(scorer, files, options)
+        is_streamed = out == STANDARD_STREAM
+        for scored in _sampled(blocks, feed) if options.allow_drift else _guarded(scorer, blocks, feed, is_streamed):
             write(scored.table)
-            monitor.add(scored.seen)
-            summary.notes += scored.bad[: max(0, 3 - bad_rows)]
-            summary.rows += len(scored.table)
-            bad_rows, empty_rows = bad_rows + len(scored.bad), empty_rows + scored.empty_rows
+            summary.add(scored)
             advance(len(scored.table))
-        if not options.allow_drift:
-            monitor.refuse_broken_feed(
-                ", ".join(map(str, files[:3])), "Nothing was written. To score it anyway, pass --allow-drift."
-            )
-    summary.notes += [f"{bad_rows:,} unreadable rows have an empty score."] * bool(bad_rows)
-    summary.notes += [f"{empty_rows:,} rows with no label and no values were taken for blank lines."] * bool(empty_rows)
-    summary.notes += [f"Drift: {note}." for drift in monitor.drifts() for note in drift.notes()]
-    summary.notes += monitor.total.lookalikes.values()
+    summary.finish(scorer, feed)
     return summary

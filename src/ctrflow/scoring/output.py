@@ -12,7 +12,7 @@ import pyarrow as pa
 from ctrflow.data.in_memory import cell_text
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
-from ctrflow.files import atomic
+from ctrflow.files import atomic, destination
 
 PROBABILITY = "probability"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -22,13 +22,14 @@ _FORMULA = r"^(\s*(?:=|[-+@].*[(|!]))"
 
 class _Csv:
     def __init__(self, stream: IO[bytes], separator: str) -> None:
-        self.stream, self.separator, self.started = stream, separator, False
+        self.stream = stream
+        self.separator = separator
+        self.started = False
 
     def write(self, table: pa.Table) -> None:
         columns = [_printable(pl.Series(name, table[name])) for name in table.column_names]
-        self.stream.write(
-            pl.DataFrame(columns).write_csv(separator=self.separator, include_header=not self.started).encode()
-        )
+        text = pl.DataFrame(columns).write_csv(separator=self.separator, include_header=not self.started)
+        self.stream.write(text.encode())
         self.started = True
 
 
@@ -42,7 +43,8 @@ def _printable(column: pl.Series) -> pl.Series:
 
 class _Parquet:
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        self.path, self.stack = path, stack
+        self.path = path
+        self.stack = stack
         self.writer: Any = None
         self.started = False
 
@@ -69,13 +71,11 @@ def open_output(out: Path, keep: Sequence[str]) -> Iterator[Callable[[pa.Table],
             sink = _Csv(sys.stdout.buffer, ",")
         elif out.is_dir() or suffix not in (*_SEPARATORS, ".parquet"):
             raise UsageError(f"{out}: the output must be a .csv, .tsv or .parquet file, or - for standard output.")
+        elif suffix == ".parquet":
+            sink = _Parquet(stack.enter_context(atomic(destination(out))), stack)
         else:
-            draft = stack.enter_context(atomic(out))
-            sink = (
-                _Parquet(draft, stack)
-                if suffix == ".parquet"
-                else _Csv(stack.enter_context(draft.open("wb")), _SEPARATORS[suffix])
-            )
+            draft = stack.enter_context(atomic(destination(out)))
+            sink = _Csv(stack.enter_context(draft.open("wb")), _SEPARATORS[suffix])
         yield sink.write
         if not sink.started:
             sink.write(pl.DataFrame(schema=dict.fromkeys(keep, pl.String) | {PROBABILITY: pl.Float32}).to_arrow())

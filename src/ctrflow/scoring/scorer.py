@@ -1,116 +1,188 @@
-"""A loaded bundle. It is safe to use from several threads."""
+"""A loaded bundle. It is safe to use from several threads, and no longer needs its folder."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file
-from ctrflow.bundle.pointer import resolve
-from ctrflow.data.cells import Converter
-from ctrflow.data.in_memory import Rows, as_arrow, as_records, cell_text, column_names
+from ctrflow.bundle.loading import read_whole
+from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file, write_files
+from ctrflow.data.cells import RawColumn, convert
+from ctrflow.data.ids import to_ids
+from ctrflow.data.in_memory import Batch, Records, Rows, cell_text, column_names, from_mapping, with_keys
+from ctrflow.data.names import match_names, plain_name
+from ctrflow.data.numbers import to_numbers
+from ctrflow.data.problems import Problems
 from ctrflow.data.raw import RawBlock
 from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
-from ctrflow.errors import UsageError
+from ctrflow.errors import DataError
 from ctrflow.features.encoder import Encoder
+from ctrflow.files import local_path
 from ctrflow.layout import Array
 from ctrflow.machine import cpu_count, ordered_map
+from ctrflow.scoring.forking import refuse_forked_process
+from ctrflow.scoring.guard import FeedGuard, refuse
+from ctrflow.scoring.guard.sample import Draw, Sample
+from ctrflow.scoring.onnx_model import OnnxModel as OnnxModel
 
-# Rows in one call of the model: few enough that a layer's output stays in the cache.
-MODEL_ROWS = 512
 BLOCK_CELLS = 600_000
 FEW_RECORDS = 20
-
-
-class OnnxModel:
-    """The ONNX graph. Each call runs on its caller's thread, so callers decide how many cores work."""
-
-    def __init__(self, path: Path, device: str = "cpu") -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        provider = f"{device.upper()}ExecutionProvider"
-        if provider not in onnxruntime.get_available_providers():
-            raise UsageError(f"This onnxruntime can't score on {device}. Install onnxruntime-gpu, or use --device cpu.")
-        self._session = onnxruntime.InferenceSession(path, options, providers=[provider])
-        self._rows = MODEL_ROWS if device == "cpu" else 1 << 16
-
-    def predict(self, ids: Array, values: Array, output: str = "probability") -> Array:
-        results = np.empty(len(ids), np.float32)
-        for start in range(0, len(ids), self._rows):
-            rows = slice(start, start + self._rows)
-            inputs = {"ids": ids[rows]} | ({"values": values[rows]} if values.shape[1] else {})
-            results[rows] = self._session.run([output], inputs)[0]
-        return results
+_SOURCE = "the table"
+_CURE = "To score it anyway, pass allow_drift=True."
 
 
 class Scorer:
     def __init__(self, bundle: Bundle, device: str = "cpu", **format: Any) -> None:
-        self.bundle, self.manifest, self.device = bundle, bundle.manifest, device
-        self.encoder, self.model = Encoder.load(bundle.folder), OnnxModel(bundle.folder / MODEL, device)
+        """`format` replaces options of the training files' format, such as `encoding`."""
+        refuse_forked_process()
+        self.bundle = bundle
+        self.manifest = bundle.manifest
+        self.device = device
+        self.encoder = Encoder.load(bundle.folder)
+        self.model = OnnxModel(bundle.folder / MODEL, device)
         schema = Schema.from_json(self.manifest["schema"])
         joins = [
             Join(table.key, pl.read_parquet((bundle.folder / side_table_file(number)).read_bytes()))
             for number, table in enumerate(schema.side_tables)
         ]
         self.reader = Reader(replace(schema, format=replace(schema.format, **format)), joins)
-        self._match = lru_cache(64)(lambda names: self.reader.match(list(names), "the table"))
+        self._decimal_mark = self.reader.schema.format.decimal_mark
+        self._columns = {column.name: column for column in schema.columns}
+        self._list_columns = set(map(plain_name, schema.names("list")))
+        self._match = _remembered_match(self.reader)
+        # These stay mapped into memory, so writing into one would change the scores.
+        self._mapped_files = [name for name in bundle.held if not name.endswith((".json", ".onnx", ".parquet"))]
 
     @property
     def columns(self) -> list[str]:
         """The columns that a table must have."""
         return self.reader.needed
 
-    def score(self, rows: Rows) -> Array:
-        """One click probability for each row of a Polars, pandas or Arrow table, or of a list of dicts."""
+    @cached_property
+    def guard(self) -> FeedGuard:
+        return FeedGuard(self.encoder, self.manifest)
+
+    def score(self, rows: Rows, *, context: Mapping[str, Any] | None = None, allow_drift: bool = False) -> Array:
+        """One click probability for each row.
+
+        `rows` is a Polars, pandas or Arrow table, a list of dicts, a dict of lists, or one dict. `context` has the
+        columns that all the rows share. Rows that are plainly a broken feed raise DataError, unless `allow_drift`.
+        """
+        self.refuse_if_unusable()
         if isinstance(rows, Sequence) and not rows:
             return np.empty(0, np.float32)
-        found = self._match(column_names(rows))
-        if 0 < len(rows) <= FEW_RECORDS and (encoded := self._encode_records(rows, found)):
+        batch = self._batch(rows, context)
+        if 0 < len(batch.rows) <= FEW_RECORDS and (encoded := self._encode_few(batch)):
             return self.model.predict(*encoded)
-        table = as_arrow(rows, list(found.values()), self.reader.schema.format.decimal_mark())
-        size = max(256, BLOCK_CELLS // self.encoder.layout.slots)
+        return self._score_table(batch.table(self._decimal_mark), batch.found, allow_drift)
 
-        def score_block(start: int) -> Array:
-            cells = table.slice(start, size)
-            block = self.reader.convert(RawBlock(cells, range(start, start + len(cells))), found, "the table, row")
-            block.refuse_bad_rows()
-            return self.score_typed(block.rows)
-
-        if len(table) <= size:
-            return score_block(0)
-        return np.concatenate(list(ordered_map(score_block, range(0, len(table), size), cpu_count())))
+    def encode(self, rows: Rows, *, context: Mapping[str, Any] | None = None) -> tuple[Array, Array]:
+        """What `score` would give the model: ids (rows, slots) and values (rows, valued slots)."""
+        self.refuse_if_unusable()
+        batch = self._batch(rows, context)
+        return self.encoder.encode(self._typed(batch.table(self._decimal_mark), batch.found))
 
     def score_typed(self, rows: pl.DataFrame) -> Array:
         return self.model.predict(*self.encoder.encode(rows))
 
-    def _encode_records(self, rows: Rows, found: dict[str, str]) -> tuple[Array, Array] | None:
-        """For a few rows the cost is in the number of calls, so all cells of a type are converted at once."""
-        numeric = {found[name] for name in self.encoder.number_columns if name in found}
-        if self.reader.joins or not (records := as_records(rows, numeric, list(found.values()))):
-            return None
+    def refuse_if_unusable(self) -> None:
+        refuse_forked_process()
+        self.bundle.refuse_if_overwritten(self._mapped_files)
 
-        def cells(*columns: str) -> pa.Array:
-            values = (record.get(found[name]) for name in columns for record in records)
-            return pa.array([cell_text(value, converter.decimal_mark) for value in values], pa.string())
+    def _batch(self, rows: Rows, context: Mapping[str, Any] | None) -> Batch:
+        if isinstance(rows, Mapping):
+            rows = from_mapping(rows, self._list_columns, self._decimal_mark)
+        names = column_names(rows)
+        if isinstance(rows, Sequence) and any(len(record) != len(names) for record in rows):
+            # Dicts with different keys may spell one column in several ways.
+            rows = with_keys(rows, list(self._columns), _SOURCE)
+            names = column_names(rows)
+        if not context:
+            return Batch(rows, {}, self._match(names))
+        if both := match_names(list(context), names, _SOURCE):
+            raise DataError(f"Column '{next(iter(both))}' is in both the rows and the context. Give it in one.")
+        return Batch(rows, context, self._match((*names, *context)))
+
+    def _typed(self, cells: pa.Table, found: dict[str, str], first_row: int = 0) -> pl.DataFrame:
+        raw = RawBlock(cells, range(first_row, first_row + len(cells)))
+        block = self.reader.convert(raw, found, f"{_SOURCE}, row")
+        block.refuse_bad_rows()
+        return block.rows
+
+    def _score_table(self, table: pa.Table, found: dict[str, str], allow_drift: bool) -> Array:
+        size = max(256, BLOCK_CELLS // self.encoder.layout.slots)
+        if len(table) <= size:
+            rows = self._typed(table, found)
+            ids, values = self.encoder.encode(rows)
+            if not allow_drift:
+                refuse(self.guard.faults_in_batch(rows, ids, values), _SOURCE, _CURE)
+            return self.model.predict(ids, values)
+
+        def score_block(start: int) -> tuple[Array, Draw]:
+            rows = self._typed(table.slice(start, size), found, start)
+            return self.score_typed(rows), Draw.of(rows, len(table))
+
+        scores = []
+        sample = Sample()
+        for block_scores, draw in ordered_map(score_block, range(0, len(table), size), cpu_count()):
+            scores.append(block_scores)
+            sample.add(draw)
+        if not allow_drift:
+            refuse(self.guard.faults(sample), _SOURCE, _CURE)
+        return np.concatenate(scores)
+
+    def _encode_few(self, batch: Batch) -> tuple[Array, Array] | None:
+        """For a few rows the cost is in the number of calls, so all cells of a type are converted at once.
+
+        None where the general way must do it, or must name the row and column of a problem.
+        """
+        if self.reader.joins:
+            return None
+        encoder = self.encoder
+        found = batch.found
+        records = batch.records(numeric={found[name] for name in encoder.number_columns})
+        if not records:
+            return None
+        problems = Problems()
 
         def column(name: str) -> pl.Series:
-            return converter.convert(cells(name), next(c for c in self.reader.schema.columns if c.name == name))
+            cells = self._cells(records, [found[name]])
+            return convert(RawColumn(cells, self._columns[name], self._decimal_mark), problems.by_row)
 
-        encoder, converter = self.encoder, Converter(self.reader.schema.format.decimal_mark())
-        numbers = converter.numbers(cells(*encoder.number_columns)).to_numpy().reshape(-1, len(records))
-        encoded = encoder.encode_stacked(numbers, converter.text(cells(*encoder.text_columns)), column)
-        # The general way names the row and column of a problem.
-        return None if converter.problems else encoded
+        number_cells = self._cells(records, [found[name] for name in encoder.number_columns])
+        text_cells = self._cells(records, [found[name] for name in encoder.text_columns])
+        numbers = to_numbers(number_cells, problems, self._decimal_mark).to_numpy().reshape(-1, len(records))
+        encoded = encoder.encode_stacked(numbers, to_ids(text_cells, problems, self._decimal_mark), column)
+        return None if problems.by_row else encoded
+
+    def _cells(self, records: Records, keys: list[str]) -> pa.Array:
+        mark = self._decimal_mark
+        return pa.array([cell_text(record.get(key), mark) for key in keys for record in records], pa.string())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the bundle's files themselves, so it works anywhere."""
+        contents = {name: bytes(content) for name, content in self.bundle.contents().items()}
+        return _from_contents, (contents, self.device, asdict(self.reader.schema.format))
+
+
+def _remembered_match(reader: Reader) -> Callable[[tuple[str, ...]], dict[str, str]]:
+    return lru_cache(64)(lambda names: reader.match(list(names), _SOURCE))
+
+
+def _from_contents(contents: dict[str, bytes], device: str, format: dict[str, Any]) -> Scorer:
+    with TemporaryDirectory(prefix="ctrflow-") as folder:
+        write_files(Path(folder), contents)
+        return Scorer(Bundle.open(Path(folder)), device, **format)
 
 
 def load(path: str | PathLike[str] | None = None, device: str = "cpu") -> Scorer:
     """Load a bundle, or the champion of a project. With no path, that of the current project."""
-    return Scorer(Bundle.open(resolve(Path(path) if path else None)), device)
+    return read_whole(local_path(path) if path else None, lambda bundle: Scorer(bundle, device))

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass, field
 
 from ctrflow.data.parsed import ParsedFile, read_part
-from ctrflow.features.drift import ENOUGH_VALUES, missing_share
-from ctrflow.scoring.monitor import DriftMonitor
+from ctrflow.scoring.guard.sample import Draw, Sample
 from ctrflow.scoring.scorer import Scorer
 
-BROKEN_MISSING_RISE, BROKEN_RATE_FACTOR, BROKEN_ROW_SHARE = 0.5, 3, 0.1
-NOTABLE_RATE_FACTOR, NOTABLE_ROW_FACTOR = 1.2, 2
+NOTABLE_RATE_FACTOR = 1.2
+BROKEN_RATE_FACTOR = 3
+NOTABLE_ROW_FACTOR = 2
+BROKEN_ROW_SHARE = 0.1
 
 
 @dataclass
@@ -17,30 +18,37 @@ class FeedCheck:
     broken: list[str] = field(default_factory=list)
     drift: list[str] = field(default_factory=list)
 
+    def add(self, finding: str, is_broken: bool) -> None:
+        (self.broken if is_broken else self.drift).append(finding)
+
 
 def check_feed(champion: Scorer, file: ParsedFile, label: str) -> FeedCheck:
-    monitor, check, lineage = DriftMonitor(champion), FeedCheck(), champion.manifest["lineage"]
+    """The test that scoring applies, and two more that only a labelled log allows."""
+    sample = Sample()
     for part in file.parts():
-        for rows in map(champion.reader.conform, read_part(part).iter_slices(16_384)):
-            monitor.add(monitor.look(rows, *champion.encoder.encode(rows)))
-    check.broken += monitor.broken_fields()
-    for drift in monitor.drifts():
-        before, now = missing_share(drift.before), missing_share(drift.now)
-        gone = now - before > BROKEN_MISSING_RISE or (now == 1 and before < 0.9)
-        if gone and drift.now.sum() >= ENOUGH_VALUES:
-            check.broken.append(f"column '{drift.field}' is {now:.0%} missing, against {before:.0%} in training")
-        else:
-            check.drift += drift.notes()
-
-    count, clicks = file.summary.rows, file.summary.clicks
-    sizes = sorted(source["rows"] for source in lineage["files"])
-    expected = count * sum(source["clicks"] for source in lineage["files"]) / sum(sizes)
-    factor = max(clicks, expected) / max(min(clicks, expected), 0.5)
-    if factor > NOTABLE_RATE_FACTOR and abs(clicks - expected) > 5 * math.sqrt(expected) + 3:
-        rates = f"column '{label}' has a click rate of {clicks / count:.2%}, against {expected / count:.2%} in training"
-        (check.broken if factor > BROKEN_RATE_FACTOR else check.drift).append(rates)
-    # One or two files say little of how large a file usually is.
-    if len(sizes) >= 3 and not sizes[0] / NOTABLE_ROW_FACTOR <= count <= sizes[-1] * NOTABLE_ROW_FACTOR:
-        counts = f"it has {count:,} rows, and earlier files had {sizes[0]:,} to {sizes[-1]:,}"
-        (check.broken if count < sizes[0] * BROKEN_ROW_SHARE else check.drift).append(counts)
+        draw = Draw.of(read_part(part), file.summary.rows)
+        sample.add(Draw(champion.reader.conform(draw.rows), draw.out_of))
+    check = FeedCheck(champion.guard.faults(sample, is_whole_log=True), champion.guard.notes(sample))
+    earlier = champion.manifest["lineage"]["files"]
+    sizes = [source["rows"] for source in earlier]
+    _check_click_rate(check, file, label, sum(source["clicks"] for source in earlier) / sum(sizes))
+    _check_size(check, file.summary.rows, sizes)
     return check
+
+
+def _check_click_rate(check: FeedCheck, file: ParsedFile, label: str, usual_rate: float) -> None:
+    clicks = file.summary.clicks
+    expected = usual_rate * file.summary.rows
+    factor = max(clicks, expected) / max(min(clicks, expected), 0.5)
+    is_beyond_chance = abs(clicks - expected) > 5 * math.sqrt(expected) + 3
+    if factor > NOTABLE_RATE_FACTOR and is_beyond_chance:
+        rate = clicks / file.summary.rows
+        finding = f"column '{label}' has a click rate of {rate:.2%}, against {usual_rate:.2%} in training"
+        check.add(finding, is_broken=factor > BROKEN_RATE_FACTOR)
+
+
+def _check_size(check: FeedCheck, rows: int, sizes: list[int]) -> None:
+    # One or two files say little of how large a file usually is.
+    if len(sizes) >= 3 and not min(sizes) / NOTABLE_ROW_FACTOR <= rows <= max(sizes) * NOTABLE_ROW_FACTOR:
+        finding = f"it has {rows:,} rows, and earlier files had {min(sizes):,} to {max(sizes):,}"
+        check.add(finding, is_broken=rows < min(sizes) * BROKEN_ROW_SHARE)

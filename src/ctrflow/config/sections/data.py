@@ -2,9 +2,22 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ctrflow.config.sections.base import Count, Name, Portion, Section, Share, setting
+from ctrflow.errors import UsageError
+from ctrflow.files import local_path
+
+
+def _refuse_url(path: str) -> str:
+    try:
+        local_path(path)
+    except UsageError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+    return path
+
+
+LocalPath = Annotated[str, AfterValidator(_refuse_url)]
 
 
 class FileFormat(Section):
@@ -12,20 +25,20 @@ class FileFormat(Section):
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = setting(
         None, "The separator to try first. null finds it."
     )
-    encoding: str | None = setting(None, "Text encoding, such as cp1251. null finds UTF-8, UTF-16 or cp1252.")
+    encoding: str | None = setting(None, "Text encoding, such as cp1252. null is UTF-8. A byte-order mark wins.")
     quoted: bool = setting(True, 'false makes " an ordinary character.')
     decimal_comma: bool | None = setting(None, "true: 1.234,5. false: 1234.5. null finds it in files with semicolons.")
 
 
 class SideTable(FileFormat):
-    path: str = Field(description="A file with one row for each key.")
+    path: LocalPath = Field(description="A file with one row for each key.")
     key: Name = Field(description="The column, in both the log and this file, to join on.")
 
 
 class Data(FileFormat):
-    path: str | None = setting(None, "A file, folder or glob. null uses the simulator.")
-    valid: str | None = setting(None, "Your own validation rows; give with `test`.")
-    test: str | None = setting(None, "Your own test rows; give with `valid`.")
+    path: LocalPath | None = setting(None, "A file, folder or glob. null uses the simulator.")
+    valid: LocalPath | None = setting(None, "Your own validation rows; give with `test`.")
+    test: LocalPath | None = setting(None, "Your own test rows; give with `valid`.")
     label: Name = setting("click", "The label column: 0/1, -1/1, true/false or yes/no.")
     positive: Name | list[Name] | None = setting(None, "The label value, or values, that count as a click.")
     threshold: float | None = setting(None, "A numeric label counts as a click from this value up.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import polars as pl
 
-from ctrflow.data.cells import split_weighted
+from ctrflow.data.lists import split_weighted
 from ctrflow.features.kinds.base import Block, Encoded
 from ctrflow.features.kinds.categorical import Ids
 from ctrflow.layout import MISSING, Array

@@ -1,0 +1,128 @@
+"""Find the separator and the header in the first lines of a CSV or TSV file."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ctrflow.data.names import plain_name
+from ctrflow.data.raw import Source
+from ctrflow.data.schema import MAX_LINE_CHARACTERS
+from ctrflow.data.text import NOT_TEXT, has_bad_bytes
+from ctrflow.errors import DataError
+
+SEARCHED_LINES = 40
+_LONGEST_NAME = 1000
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    names: list[str]
+    line_count: int
+    """Lines that precede the data: none, if the file has no header."""
+    width: int
+    """Cells in a row. Some exports end every row but the header with a separator, which makes one more."""
+    number_positions: list[int]
+    """Columns that hold only numbers in the first rows."""
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    last_line: int
+
+
+def csv_reader(lines: Iterable[str], separator: str, quoted: bool, strict: bool = False) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+
+
+def is_number(cell: str) -> bool:
+    return cell.strip().lstrip("-").replace(".", "", 1).isdigit()
+
+
+def find_header(source: Source) -> Header:
+    return _Search(source).header()
+
+
+class _Search:
+    def __init__(self, source: Source) -> None:
+        self.name = source.name
+        self.format = source.request.format
+        self.label = source.request.label
+        self.expected = {plain_name(name) for name in (*source.request.expected, *(self.format.columns or ()))}
+        self.lines = [line + "\n" for line in source.head.split("\n", SEARCHED_LINES)[:SEARCHED_LINES]]
+
+    def header(self) -> Header:
+        separator = self.format.separator or ","
+        rows = self._rows(separator)
+        if not any(self._fits(row.cells) for row in rows):
+            separator = self._sniff() or separator
+            rows = self._rows(separator)
+        if not rows:
+            raise DataError(f"{self.name}: the file is empty. Remove it, or export it again.")
+        names, line_count = self._names(rows)
+        if any(map(has_bad_bytes, names)):
+            raise DataError(f"{self.name}, line {line_count}: {NOT_TEXT}.")
+
+        data = [row.cells for row in rows if row.last_line > line_count]
+        width = len(names)
+        if data and all(cells[width:] == [""] for cells in data):
+            width += 1
+        columns = zip(*(cells for cells in data if len(cells) == width), strict=True)
+        numbers = [position for position, cells in enumerate(columns) if all(map(is_number, cells))]
+        return Header(separator, names, line_count, width, numbers)
+
+    def _rows(self, separator: str) -> list[_Row]:
+        reader = csv_reader(self.lines, separator, self.format.quoted)
+        return [_Row(cells, reader.line_num) for cells in reader if any(cell.strip() for cell in cells)]
+
+    def _known_names(self, cells: list[str]) -> int:
+        return len(self.expected.intersection(plain_name(cell) for cell in cells if len(cell) < _LONGEST_NAME))
+
+    def _fits(self, cells: list[str]) -> bool:
+        """Whether a line was split at the right separator."""
+        if len(cells) < 2:
+            return False
+        listed = self.format.columns
+        # A file to score may lack the label.
+        as_listed = listed is not None and len(listed) - len(cells) in (0, 1)
+        return as_listed or self._known_names(cells) > 0
+
+    def _sniff(self) -> str | None:
+        from clevercsv import Sniffer  # Slow to import, and most files do not need it.
+
+        sample = "".join(line[:5000].rstrip("\n") + "\n" for line in self.lines)
+        dialect = Sniffer().sniff(sample.encode(errors="replace").decode(), list(",;\t|"))
+        return dialect.delimiter if dialect else None
+
+    def _names(self, rows: list[_Row]) -> tuple[list[str], int]:
+        """The column names, and how many lines precede the data."""
+        width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+        header = rows[0]
+        if not self._known_names(header.cells) == len(header.cells) == width:
+            # A title may stand above the header.
+            header = max(rows, key=lambda row: (self._known_names(row.cells), len(row.cells) == width))
+        known = self._known_names(header.cells)
+        if self.format.columns and 2 * known <= len(header.cells):
+            return self._listed_names(self.format.columns, rows, width), 0
+        if not known:
+            mostly_filled = (row for row in rows if 2 * sum(map(bool, row.cells)) > width)
+            header = next(mostly_filled, rows[0])
+            if any(map(is_number, header.cells)):
+                return [f"column_{number}" for number in range(1, width + 1)], 0
+        names = [cell.strip() or f"unnamed_{number}" for number, cell in enumerate(header.cells, 1)]
+        return names, header.last_line
+
+    def _listed_names(self, listed: list[str], rows: list[_Row], width: int) -> list[str]:
+        ends_with_separator = not any(row.cells[-1] for row in rows)
+        without_label = [name for name in listed if name != self.label]
+        for names in (listed, without_label):
+            if len(names) == width or (ends_with_separator and len(names) == width - 1):
+                return names
+        raise DataError(
+            f"{self.name}: it has no header and {width} columns, but data.columns lists {len(listed)}. "
+            "Add a header, or correct data.columns."
+        )

@@ -1,0 +1,69 @@
+"""Cells that hold several ids."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrflow.data.arrays import is_list, standard
+from ctrflow.data.ids import to_ids
+from ctrflow.data.problems import Problems
+from ctrflow.data.schema import MAX_LIST_LENGTH, Column
+from ctrflow.layout import Array
+
+_PRINTED_ITEM = r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\[\],\s]+"""
+
+
+def to_lists(cells: pa.Array, problems: Problems, column: Column) -> pl.Series:
+    lists = cells if is_list(cells) else _split(pl.Series(cells).cast(pl.String), column.separator).to_arrow()
+    row_of_item = pc.list_parent_indices(lists).to_numpy()
+
+    item_problems = Problems(column.name)
+    items = to_ids(standard(lists.flatten()), item_problems)
+    if column.weighted:
+        _, weights = split_weighted(items)
+        is_bad = pl.Series(~(np.abs(weights) <= 1e9)) & items.is_not_null()
+        item_problems.flag(is_bad, lists.flatten(), "is not id:number, with a number of at most 1e9")
+    for item, problem in item_problems.by_row.items():
+        problems.by_row.setdefault(int(row_of_item[item]), problem)
+
+    offsets = np.searchsorted(row_of_item[items.is_not_null().to_numpy()], np.arange(len(cells) + 1))
+    too_long = pl.Series(np.diff(offsets) > MAX_LIST_LENGTH)
+    problems.flag(too_long, cells, f"has more values than the limit of {MAX_LIST_LENGTH:,}")
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, items.drop_nulls().to_arrow()))
+
+
+def split_weighted(items: pl.Series) -> tuple[pl.Series, Array]:
+    """id:x -> the ids, and each x: NaN where the item has another form."""
+    parts = pc.split_pattern(pc.fill_null(items.to_arrow(), ""), ":", max_splits=1, reverse=True)
+    bounds = parts.offsets.to_numpy()
+    ids = parts.values.take(bounds[:-1])
+    weights = pl.Series(parts.values.take(bounds[1:] - 1)).cast(pl.Float32, strict=False).to_numpy()
+    is_pair = (np.diff(bounds) == 2) & (pc.binary_length(ids).to_numpy() > 0)
+    return pl.Series(ids), np.where(is_pair, weights, np.float32("nan"))
+
+
+def _split(text: pl.Series, separator: str) -> pl.Series:
+    """Cells like a|b, or lists as JSON and Python print them."""
+    text = text.str.strip_chars()
+    lists = text.str.split(separator)
+    is_printed = (text.str.starts_with("[") & text.str.ends_with("]")).fill_null(False)
+    if not is_printed.any():
+        return lists
+    item = pl.element().filter(~pl.element().is_in(["null", "None"]))
+    if text.str.contains("\\", literal=True).any():
+        item = item.map_elements(_unquote, pl.String)
+    else:
+        item = item.str.replace(r"""(?s)^["'](.*)["']$""", "$1")
+    return text.str.extract_all(_PRINTED_ITEM).list.eval(item).zip_with(is_printed, lists)
+
+
+def _unquote(item: str) -> str:
+    if len(item) < 2 or item[0] not in "\"'" or item[-1] not in "\"'":
+        return item
+    with suppress(ValueError):
+        return str(json.loads(f'"{item[1:-1]}"')).encode().decode()  # Half a surrogate pair is no text.
+    return item[1:-1]

@@ -1,0 +1,55 @@
+"""Column names: match them whatever their letter case and spacing, and tell what they suggest."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+from ctrflow.errors import DataError
+
+
+@lru_cache(maxsize=1 << 14)
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def match_names(wanted: list[str], names: Iterable[str], source: str) -> dict[str, str]:
+    """Wanted name to the file's own spelling of it. An exact match wins."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(plain_name(name), []).append(name)
+    taken = set(wanted)
+    found = {}
+    for name in wanted:
+        alike = spellings.get(plain_name(name), [])
+        matches = [other for other in alike if other == name] or [other for other in alike if other not in taken]
+        if len(matches) > 1:
+            raise DataError(f"{source}: {len(matches)} columns are called '{name}'. Rename or remove all but one.")
+        if matches:
+            found[name] = matches[0]
+    return found
+
+
+_ID_NAME = re.compile(
+    r"(^|_)(ids?|uid|uuid|key|code|zip|zipcode|postcode|hash|sku|idx|index|no)$|^id_"
+    r"|^(user|item|ad|site|app|movie|campaign|advertiser|publisher|category)(id)?$"
+)
+_TIME_NAME = re.compile(r"(^|_)(time|timestamp|ts|date|datetime|dt|day|hour|at|epoch)(_m?s)?$")
+_PERSON_NAME = re.compile(r"(^|_)(user|uid|visitor|customer|member|viewer|session|cookie|device|ip)(id)?(_|$)")
+
+
+def _words(name: str) -> str:
+    """userId, "User ID" and user.id -> user_id"""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).lower()
+
+
+def has_id_name(name: str) -> bool:
+    return _ID_NAME.search(_words(name)) is not None
+
+
+def has_time_name(name: str) -> bool:
+    return _TIME_NAME.search(_words(name)) is not None
+
+
+def has_person_name(name: str) -> bool:
+    return _PERSON_NAME.search(_words(name)) is not None

@@ -1,0 +1,122 @@
+"""Settings in the making: what a sample of the user's files says of the label, the time and each column."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ctrflow.config.loading import check_settings
+from ctrflow.data.names import has_time_name, match_names
+from ctrflow.data.raw import Request
+from ctrflow.data.schema import FileFormat
+from ctrflow.errors import DataError, UsageError, suggest
+from ctrflow.onboarding.proposal import propose
+from ctrflow.onboarding.sample import Sample, sample_files
+
+LABEL_NAMES = ["click", "clicked", "is_click", "label", "clk", "target", "y"]
+
+
+@dataclass
+class Draft:
+    raw: dict[str, Any]
+    """As params.yaml will hold them, not yet checked."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each column's kind."""
+    notes: list[str] = field(default_factory=list)
+
+    def learn_from(self, files: list[Path], root: Path, given: dict[str, Any]) -> None:
+        """`given` are the settings that the user's options make."""
+        data = self.raw["data"]
+        data |= {key: value for key, value in given["data"].items() if value is not None}
+        # The files can't be read until their format is checked, and that needs some feature to stand in.
+        format_only = {"data": data | {"time_format": None, "time": None}, "features": {"\0": {"kind": "numeric"}}}
+        checked = check_settings(format_only).data
+
+        label = str(data.get("label", "label"))
+        expected = [label] if "label" in data else LABEL_NAMES
+        sample = sample_files(files, Request(FileFormat.of(checked), expected, label))
+        source = str(files[0])
+        if not sample.cells:
+            raise DataError(f"{source}: the file has no rows.")
+        data |= sample.settings
+        self._settle_label(sample, source)
+        for key in ("time", "weight"):
+            if key in data:
+                data[key] = _spelling(str(data[key]), sample, f"data.{key}", source)
+
+        self._propose(sample, given)
+        for table in checked.side_tables:
+            self._propose(sample_files([root / table.path], Request(FileFormat.of(table), [table.key], "")), given)
+        if data.get("time"):
+            self._use_as_time(data["time"])
+        elif not data.get("test") and given.get("split", {}).get("method") != "random":
+            self._find_time(sample, given)
+
+    def _find_label(self, sample: Sample, source: str) -> str:
+        data = self.raw["data"]
+        names = list(sample.cells)
+        if "label" in data:
+            return _spelling(str(data["label"]), sample, "--label", source)
+        if named := match_names(LABEL_NAMES, names, source):
+            return next(iter(named.values()))
+        # In a file with no header, the label is usually first or last.
+        ends = [name for name in {names[0], names[-1]} if sample.text(name).n_unique() == 2]
+        if len(ends) != 1 or "columns" not in data:
+            raise UsageError(f"{source}: name the label with --label. Its columns: {', '.join(names[:30])}.")
+        return ends[0]
+
+    def _settle_label(self, sample: Sample, source: str) -> None:
+        data = self.raw["data"]
+        label = data["label"] = self._find_label(sample, source)
+        labels, _ = sample.convert(label, "label")
+        if not data.get("positive") and data.get("threshold") is None and labels.is_null().all():
+            # Of two words that we do not know, the rarer is the click.
+            words = sample.text(label).str.strip_suffix(".").value_counts(sort=True, name="#")[label]
+            if len(words) == 2:
+                data["positive"] = words[1]
+        if data.get("positive"):
+            self.notes.append(f"The label is '{label}', and {data['positive']!r} counts as a click.")
+        else:
+            self.notes.append(f"The label is '{label}'.")
+
+    def _propose(self, sample: Sample, given: dict[str, Any]) -> None:
+        data = self.raw["data"]
+        features = self.raw.setdefault("features", {})
+        for name in sample.cells:
+            if name in (data["label"], data.get("weight"), *features):
+                continue
+            proposal = propose(sample, name, name == data.get("time"))
+            features[name] = {"kind": proposal.kind, **proposal.options}
+            self.reasons[name] = proposal.reason
+            if (_given_kind(given, name) or proposal.kind) == "categorical" and not data.get("max_bad_rows"):
+                sample.refuse_misfits(name, "text", f"To leave the column out: --set features.{name}.kind=ignore.")
+
+    def _use_as_time(self, name: str) -> None:
+        features = self.raw["features"]
+        if features[name]["kind"] != "time" or self.raw["data"].get("time_format"):
+            features[name] = {"kind": "time"}
+            self.reasons[name] = "the time column; gives the hour and the weekday"
+
+    def _find_time(self, sample: Sample, given: dict[str, Any]) -> None:
+        for name in filter(has_time_name, sample.cells):
+            proposed = self.raw["features"].get(name, {})
+            if (_given_kind(given, name) or proposed.get("kind")) != "time":
+                continue
+            seconds, _ = sample.convert(name, "time", format=proposed.get("format"))
+            if seconds.n_unique() >= 20 and seconds.null_count() < len(seconds) / 100:
+                self.raw["data"]["time"] = name
+                self.notes.append(f"The split is by time, on '{name}'.")
+                return
+
+
+def _given_kind(given: dict[str, Any], name: str) -> Any:
+    features = given.get("features")
+    feature = features.get(name) if isinstance(features, dict) else None
+    return feature.get("kind") if isinstance(feature, dict) else None
+
+
+def _spelling(wanted: str, sample: Sample, option: str, source: str) -> str:
+    found = match_names([wanted], sample.cells, source)
+    if not found:
+        hint = suggest(wanted, sample.cells) or f" Its columns: {', '.join(list(sample.cells)[:30])}."
+        raise DataError(f"{source}: no column '{wanted}' for {option}.{hint}")
+    return found[wanted]

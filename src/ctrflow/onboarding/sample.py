@@ -1,0 +1,96 @@
+"""The first rows of a few of the user's files, as raw cells."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from ctrflow.data.cells import RawColumn, convert
+from ctrflow.data.formats import open_raw_file
+from ctrflow.data.formats.delimited import Delimited
+from ctrflow.data.formats.sparse import Sparse
+from ctrflow.data.names import match_names
+from ctrflow.data.raw import RawBlock, RawFile, Request
+from ctrflow.data.schema import Column
+from ctrflow.data.sources import partition_values, reading
+from ctrflow.data.text import NOT_TEXT
+from ctrflow.errors import DataError
+
+SAMPLE_BYTES = 1 << 24
+SAMPLE_FILES = 8
+
+
+@dataclass
+class Sample:
+    cells: dict[str, pa.Array] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What the files' format adds to the `data` section."""
+    is_sparse: bool = False
+    _decimal_marks: dict[str, str | None] = field(default_factory=dict)
+    _blocks: list[tuple[str, RawBlock]] = field(default_factory=list)
+    """Each with the start of its messages, as in "log.csv, line"."""
+
+    def convert(self, name: str, type: str, rows: int | None = None, **options: Any) -> tuple[pl.Series, int]:
+        """The column, or its first `rows`, as that type, and how many cells did not fit."""
+        misfits: dict[int, str] = {}
+        typed = convert(self._raw(self.cells[name][:rows], Column(name, type, **options)), misfits)
+        if type == "number":
+            # An ambiguous number is still a number. Validation will ask what it means.
+            return typed, typed.gather(list(misfits)).null_count()
+        return typed, len(misfits)
+
+    def text(self, name: str) -> pl.Series:
+        """The cells that are filled."""
+        return self.convert(name, "extra")[0].drop_nulls()
+
+    def refuse_misfits(self, name: str, type: str, cure: str) -> None:
+        """Raise what validation and scoring would say of the first cell that does not fit."""
+        for place, block in self._blocks:
+            misfits: dict[int, str] = {}
+            if name in block.cells.column_names:
+                convert(self._raw(block.cells[name].combine_chunks(), Column(name, type)), misfits)
+            if misfits:
+                row = min(misfits)
+                raise DataError(f"{place} {block.lines[row]}: {misfits[row]}.\n{cure}")
+
+    def _raw(self, cells: pa.Array, column: Column) -> RawColumn:
+        return RawColumn(cells, column, self._decimal_marks.get(column.name, "."))
+
+    def add(self, file: RawFile, size: int) -> None:
+        source = file.source
+        names = list(match_names(file.names, file.names, source.name))
+        if isinstance(file, Delimited) and not self._blocks:
+            self.settings = {"separator": file.separator}
+            if not file.header.line_count:
+                self.settings["columns"] = file.names
+        self.is_sparse |= isinstance(file, Sparse)
+        parse = next(file.blocks(names, size), None)
+        if parse is None:
+            return
+        block = parse()
+        place = f"{source.name}, {file.unit}"
+        for row, problem in block.problems.items():
+            if problem == NOT_TEXT:
+                raise DataError(f"{place} {block.lines[row]}: {NOT_TEXT}. Here: --set data.encoding=NAME.")
+        partitions = {key: value for key, value in partition_values(source.path).items() if key not in names}
+        block.add_constants(partitions)
+        self._blocks.append((place, block))
+        for name in (*partitions, *names):
+            self._decimal_marks.setdefault(name, file.decimal_mark(name))
+            cells = block.cells[name].combine_chunks()
+            if name not in self.cells:
+                self.cells[name] = cells
+            elif self.cells[name].type == cells.type:
+                self.cells[name] = pa.concat_arrays([self.cells[name], cells])
+
+
+def sample_files(files: list[Path], request: Request) -> Sample:
+    chosen = files[:: math.ceil(len(files) / SAMPLE_FILES)]
+    sample = Sample()
+    for path in chosen:
+        with open_raw_file(path, str(path), request) as file, reading(str(path)):
+            sample.add(file, SAMPLE_BYTES // len(chosen))
+    return sample

@@ -1,0 +1,110 @@
+"""The one test of whether a feed is plainly broken, for training and for every way of scoring.
+
+Rows are held against the profile of the model's validation rows. The test looks for faults that no choice of rows
+explains: a column gone empty, numbers in another unit, and ids that were swapped or are spelt anew.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ctrflow.errors import DataError
+from ctrflow.features.drift import Histogram
+from ctrflow.features.encoder import Encoder
+from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array
+from ctrflow.scoring.guard.evidence import LEAST_ROWS, WELL_KNOWN, Evidence
+from ctrflow.scoring.guard.id_form import foreign_share
+from ctrflow.scoring.guard.ids import hashed_id_fault, id_fault, lookalike
+from ctrflow.scoring.guard.missing import missing_fault
+from ctrflow.scoring.guard.numbers import number_fault, shares_moved
+from ctrflow.scoring.guard.sample import Sample
+
+# The others are made from these, or have no value that could be wrong.
+_WATCHED_KINDS = ("numeric", "categorical", "multi", "hour")
+# Where in a batch the first look falls: spread evenly, but with no period that the rows could share.
+_FIRST_LOOK = (np.arange(64) + np.random.default_rng(0).random(64)) / 64
+
+
+def refuse(faults: Iterable[str], source: str, cure: str) -> None:
+    if lines := [f"{source}: {fault}." for fault in faults]:
+        raise DataError("\n".join([*lines, cure]))
+
+
+class FeedGuard:
+    """Holds no rows, so any thread may use it."""
+
+    def __init__(self, encoder: Encoder, manifest: dict[str, Any]) -> None:
+        self.encoder = encoder
+        self.histogram = Histogram(encoder.layout)
+        features = encoder.features
+        self.profile = np.array([manifest["profile"][feature.name] for feature in features])
+        forms = manifest.get("id_forms", {})
+        self._forms = {field: forms[feature.name] for field, feature in enumerate(features) if feature.name in forms}
+        self._is_watched = np.array([feature.kind in _WATCHED_KINDS for feature in features])
+        self._is_numeric = np.array([feature.kind == "numeric" for feature in features])
+        shares = self.profile / np.maximum(self.profile.sum(1, keepdims=True), 1)
+        # Laxer than the faults' own limits, since the first look is at few rows.
+        self._suspect_missing = np.minimum(shares[:, MISSING] + 0.3, 1)
+        self._was_known = shares[:, UNKNOWN] < WELL_KNOWN
+
+    def evidence(self, sample: Sample) -> Evidence:
+        rows = sample.rows()
+        return Evidence(self.encoder, self.histogram, self.profile, rows, sample.out_of, *self.encoder.encode(rows))
+
+    def faults(self, sample: Sample, is_whole_log: bool = False) -> list[str]:
+        """`is_whole_log`: the rows are all the traffic of some time, so they can't all be new users'."""
+        if sample.out_of < LEAST_ROWS:
+            return []
+        return self._faults(self.evidence(sample), np.flatnonzero(self._is_watched), is_whole_log)
+
+    def faults_in_batch(self, rows: pl.DataFrame, ids: Array, values: Array) -> list[str]:
+        """For a batch that is already encoded. A sound one costs only a look at a few of its rows."""
+        if len(rows) < LEAST_ROWS:
+            return []
+        suspects = self._suspects(rows, ids, values)
+        evidence = Evidence(self.encoder, self.histogram, self.profile, rows, len(rows), ids, values)
+        return self._faults(evidence, suspects, is_whole_log=False)
+
+    def notes(self, sample: Sample) -> list[str]:
+        """Drift that is worth knowing of, though it breaks nothing."""
+        if not sample.out_of:
+            return []
+        evidence = self.evidence(sample)
+        return [note for field in self._raw_fields() for note in evidence.drift(field).notes()]
+
+    def lookalikes(self, sample: Sample) -> list[str]:
+        if not sample.out_of:
+            return []
+        evidence = self.evidence(sample)
+        return [note for field in self._raw_fields() if (note := lookalike(evidence, field))]
+
+    def _raw_fields(self) -> list[int]:
+        return [f for f in np.flatnonzero(self._is_watched).tolist() if self.encoder.features[f].kind != "hour"]
+
+    def _suspects(self, rows: pl.DataFrame, ids: Array, values: Array) -> list[int]:
+        chosen = (_FIRST_LOOK * len(rows)).astype(int)
+        counts = self.histogram.count(ids[chosen], values[chosen])
+        totals = counts.sum(1)
+        is_suspect = counts[:, MISSING] >= self._suspect_missing * totals
+        is_suspect |= self._was_known & (counts[:, UNKNOWN] > 0.7 * (totals - counts[:, MISSING]))
+        is_suspect |= self._is_numeric & (shares_moved(self.profile[:, RESERVED:], counts[:, RESERVED:]) > 0.45)
+        for field, form in self._forms.items():
+            column = rows[self.encoder.features[field].columns[0]]
+            few = [column[row] for row in chosen[::16].tolist()]
+            is_suspect[field] |= not all(isinstance(value, str) for value in few) or foreign_share(form, few) > 0
+        return list(np.flatnonzero(is_suspect & self._is_watched))
+
+    def _faults(self, evidence: Evidence, fields: Iterable[int], is_whole_log: bool) -> list[str]:
+        faults = (self._fault(evidence, field, is_whole_log) for field in fields)
+        return [fault for fault in faults if fault]
+
+    def _fault(self, evidence: Evidence, field: int, is_whole_log: bool) -> str | None:
+        if fault := missing_fault(evidence, field):
+            return fault
+        if self._is_numeric[field]:
+            return number_fault(evidence, field)
+        if field in self._forms:
+            return hashed_id_fault(evidence, field, self._forms[field])
+        return id_fault(evidence, field, is_whole_log)

@@ -1,0 +1,65 @@
+"""Keep outputs off the files that a model is made from, or is given."""
+
+import os
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ctrflow.bundle.manifest import refuse_stored_models
+from ctrflow.data.formats import open_raw_file
+from ctrflow.data.names import plain_name
+from ctrflow.data.raw import Request
+from ctrflow.data.schema import FileFormat
+from ctrflow.data.sources import STANDARD_STREAM
+from ctrflow.errors import DataError, UsageError
+from ctrflow.files import destination
+from ctrflow.scoring.output import PROBABILITY
+from ctrflow.scoring.scorer import Scorer
+
+
+def _columns_of(path: Path, request: Request) -> list[str]:
+    """No columns, if it is not a table."""
+    with suppress(DataError), open_raw_file(path, str(path), request) as file:
+        return file.names
+    return []
+
+
+def _regular_file(path: Path, stream: object) -> os.stat_result | None:
+    """`stream` is what - stands for. The shell may have tied it to a file."""
+    with suppress(OSError, ValueError, AttributeError):
+        status = os.fstat(stream.fileno()) if path == STANDARD_STREAM else path.stat()  # type: ignore[attr-defined]
+        if stat.S_ISREG(status.st_mode):
+            return status
+    return None
+
+
+def refuse_to_overwrite_data(scorer: Scorer, files: Sequence[Path], out: Path) -> None:
+    if out != STANDARD_STREAM:
+        refuse_stored_models(out)
+    existing = _regular_file(out, sys.stdout)
+    if not existing:
+        return
+    inputs = (_regular_file(path, sys.stdin) for path in files)
+    if any(status and os.path.samestat(status, existing) for status in inputs):
+        raise UsageError(f"{out} is also an input, and would be overwritten. Choose another output.")
+    if out != STANDARD_STREAM and existing.st_size and _holds_data(scorer, out):
+        raise UsageError(f"{out} holds data and not scores, and would be overwritten. Choose another output.")
+
+
+def _holds_data(scorer: Scorer, path: Path) -> bool:
+    """Known by its content, so that a log or a side table is safe wherever it lies."""
+    schema = scorer.reader.schema
+    known = [*schema.names(), schema.label]
+    names = _columns_of(path, Request(FileFormat(), [*known, PROBABILITY], ""))
+    has_label = plain_name(schema.label) in map(plain_name, names)
+    made_from = [file["path"] for file in scorer.manifest["lineage"]["files"]]
+    made_from += [table.path for table in schema.side_tables]
+    has_a_sources_name = destination(path).name in made_from
+    if names[-1:] == [PROBABILITY]:
+        # A log may have a column of that name too.
+        return has_a_sources_name and has_label and set(scorer.columns) <= set(names)
+    has_a_known_column = not set(map(plain_name, known)).isdisjoint(map(plain_name, names))
+    has_no_header = schema.format.columns is not None and len(names) > 1
+    return has_a_sources_name or has_a_known_column or has_no_header
