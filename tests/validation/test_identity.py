@@ -157,6 +157,15 @@ def test_a_champion_is_judged_only_on_its_test_rows_after_a_change_of_columns(tm
     assert fair == its_test_rows & users_and_prices(held_out(project)) and len(fair) > 10
 
 
+def test_rows_that_are_rewritten_under_other_identities_count_as_seen(tmp_path):
+    rows = day().drop("time")
+    project = project_of(tmp_path, {"a.csv": rows.with_row_index()}, {"features.index.kind": "ignore"})
+    champion = lineage(project)
+    write(rows.reverse().with_row_index(), tmp_path / "log/a.csv")
+    challenger = lineage(project)
+    assert not unseen_by(champion, held_out(project), None, challenger).any()
+
+
 def test_with_own_files_a_champion_is_judged_on_new_rows_and_not_on_its_training_rows(tmp_path):
     old, valid, new, newer = (day(number).drop("time") for number in range(4))
     project = own_files(tmp_path, old, valid, new)

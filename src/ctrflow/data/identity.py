@@ -32,7 +32,7 @@ _LARGEST_EXACT_INTEGER = 2**53
 
 def mix(numbers: Array) -> Array:
     """SplitMix64: uint64 to uint64, where every bit of the input moves every bit of the output."""
-    mixed = numbers ^ (numbers >> np.uint64(30))
+    mixed: Array = numbers ^ (numbers >> np.uint64(30))
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
     mixed ^= mixed >> np.uint64(27)
     mixed *= np.uint64(0x94D049BB133111EB)

@@ -1,6 +1,5 @@
 """Rows of equal content: how they fall in a log, and their numbering. Memory does not follow the row count."""
 
-import base64
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from ctrflow.layout import Array
 
 # Most rows of a tally, and most rows that are numbered at once.
 TALLY_ROWS, NUMBERING_ROWS = 300_000, 2_000_000
-SAMPLE_SIZE = 2048
 
 
 class Tally:
@@ -66,7 +64,9 @@ class Repeats:
         commonest: dict[int, int] = {}
         total = 0
         for number, parts in enumerate(files):
-            for part in filter(lambda part: part.rows, parts):
+            for part in parts:
+                if not part.rows:
+                    continue
                 rows = read_part(part, [CONTENT, label])
                 tally.add(rows[CONTENT].to_numpy(), np.full(len(rows), number), rows[label].to_numpy())
                 cells, sizes = np.unique(rows[CONTENT].to_numpy(), return_counts=True)
@@ -83,9 +83,9 @@ class Repeats:
         return cls(by_file, 1 - len(sizes) / int(sizes.sum()), bool(labels_differ or has_huge_cell))
 
 
-def _labelled_content(part: Part, label: str) -> Array:
-    rows = read_part(part, [CONTENT, label])
-    return with_label(rows[CONTENT].to_numpy(), rows[label].to_numpy())
+def labelled_hashes(part: Part, label: str, column: str = CONTENT) -> Array:
+    rows = read_part(part, [column, label])
+    return with_label(rows[column].to_numpy(), rows[label].to_numpy())
 
 
 def occurrence_path(folder: Path, shard: int) -> Path:
@@ -102,7 +102,7 @@ def number_occurrences(shards: list[Shard], label: str, folder: Path) -> None:
     for turn in range(passes):
         counts = pl.DataFrame(schema={"hash": pl.UInt64, "count": pl.UInt32})
         for number, shard in enumerate(shards):
-            hashes = np.concatenate([_labelled_content(part, label) for part in shard])
+            hashes = np.concatenate([labelled_hashes(part, label) for part in shard])
             chosen = hashes % np.uint64(passes) == turn
             rows = pl.DataFrame({"hash": hashes[chosen]}).join(counts, on="hash", how="left", maintain_order="left")
             rows = rows.with_columns(count=pl.col("count").fill_null(0) + pl.col("hash").cum_count().over("hash"))
@@ -111,23 +111,3 @@ def number_occurrences(shards: list[Shard], label: str, folder: Path) -> None:
             occurrences = np.load(path) if turn else np.zeros(len(hashes), np.uint32)
             occurrences[chosen] = rows["count"].to_numpy() - 1
             np.save(path, occurrences)
-
-
-def sample_identities(parts: Iterable[Part], label: str) -> str:
-    """The lowest hashes of content and label, as text. Two such samples show how far their rows overlap."""
-    lowest = np.zeros(0, np.uint64)
-    for part in parts:
-        hashes = _labelled_content(part, label)
-        if len(lowest) == SAMPLE_SIZE:
-            hashes = hashes[hashes < lowest[-1]]
-        lowest = np.union1d(lowest, hashes)[:SAMPLE_SIZE]
-    return base64.b64encode(lowest.astype("<u8").tobytes()).decode()
-
-
-def shares_found(sample: str, *others: str) -> tuple[int, list[float]]:
-    """-> how many of a sample's rows can be looked up in all the others, and the share of those found in each"""
-    rows, *sets = (np.frombuffer(base64.b64decode(text), "<u8") for text in (sample, *others))
-    for hashes in sets:
-        if len(hashes) == SAMPLE_SIZE:
-            rows = rows[rows <= hashes[-1]]
-    return len(rows), [float(np.isin(rows, hashes).sum()) / max(len(rows), 1) for hashes in sets]

@@ -38,8 +38,8 @@ class Splitter:
     """Over 1% of the rows repeat another's content, and not as separate events."""
     trained_until: int | None = None
     """At random, or with the user's own files: the last second of a row that may train or validate."""
-    samples: dict[str, str] = field(default_factory=dict)
-    """With the user's own files: a sample of the identities of the `trained` rows, and one of the `test` rows."""
+    sketches: dict[str, str] = field(default_factory=dict)
+    """With the user's own files, of the `trained` and the `test` rows. At random, of the `content` and the `inputs`."""
 
     def of_draws(self, draws: Array) -> Array:
         return np.select([draws < self.test, draws < self.test + self.valid], [TEST, VALID], TRAIN)

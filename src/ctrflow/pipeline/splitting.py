@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from ctrflow.data.parsed import Shard, describe, read_part
-from ctrflow.data.repeats import Repeats, sample_identities
+from ctrflow.data.identity import CONTENT, INPUTS
+from ctrflow.data.parsed import ParsedFile, Shard, describe, read_part
+from ctrflow.data.repeats import Repeats, labelled_hashes
+from ctrflow.data.sketch import Sketch
 from ctrflow.data.splits import SPLITS, Splitter, time_cuts
 from ctrflow.data.timeline import Span, merge_hours
 from ctrflow.errors import DataError, UsageError, suggest
@@ -14,6 +16,8 @@ from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.run_inputs import RunInputs
 
 NOTABLE_DUPLICATE_SHARE = 0.01
+# Hashes in a sketch. Test rows are few beside training rows, so those sketches must be larger to meet.
+LOG_SKETCH, OWN_FILES_SKETCH = 256, 2048
 
 
 def choose_splitter(inputs: RunInputs, repeats: Repeats) -> Splitter:
@@ -36,14 +40,27 @@ def choose_splitter(inputs: RunInputs, repeats: Repeats) -> Splitter:
     if time:
         splitter = replace(splitter, trained_until=Span.of(merge_hours(file.hours for file in trained)).last)
     if splitter.method == "random":
-        return replace(splitter, scatter_repeats=repeats.are_events and not splitter.key)
+        scatter = repeats.are_events and not splitter.key
+        return replace(splitter, scatter_repeats=scatter, sketches=_log_sketches(trained, splitter.label))
 
     tested = [file for file in inputs.in_use if file.source.role == "test"]
-    samples = {
-        name: sample_identities((part for file in files for part in file.parts()), splitter.label)
+    sketches = {
+        name: _sketch(files, splitter.label, CONTENT, OWN_FILES_SKETCH).as_text()
         for name, files in (("trained", trained), ("test", tested))
     }
-    return replace(splitter, samples=samples)
+    return replace(splitter, sketches=sketches)
+
+
+def _sketch(files: list[ParsedFile], label: str, column: str, size: int) -> Sketch:
+    return Sketch.of((labelled_hashes(part, label, column) for file in files for part in file.parts()), size)
+
+
+def _log_sketches(files: list[ParsedFile], label: str) -> dict[str, str]:
+    """Nothing where the model's inputs repeat, since finding those again would not mean finding the same rows."""
+    by_inputs = _sketch(files, label, INPUTS, LOG_SKETCH)
+    if by_inputs.distinct < 0.7 * sum(file.summary.rows for file in files):
+        return {}
+    return {"inputs": by_inputs.as_text(), "content": _sketch(files, label, CONTENT, LOG_SKETCH).as_text()}
 
 
 def _key_columns(inputs: RunInputs) -> list[str]:

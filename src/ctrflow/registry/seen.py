@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from ctrflow.data.identity import CONTENT, FILE, OCCURRENCE, PLACE, file_number, mix, row_hashes
-from ctrflow.data.repeats import shares_found
+from ctrflow.data.sketch import Sketch
 from ctrflow.data.splits import TEST, Splitter
 from ctrflow.layout import Array
 
@@ -14,16 +14,16 @@ Lineage = dict[str, Any]
 
 # A cell hashes alike in all of these.
 _SCALAR_TYPES = {"text", "extra", "number"}
-# Two samples of identities say little with fewer rows in common, and differ by this much by chance.
-LEAST_SAMPLED_ROWS, OVERLAP_TOLERANCE = 30, 0.02
+# Two sketches say little with fewer rows in common, and differ by this much by chance.
+LEAST_SAMPLED_ROWS, OVERLAP_TOLERANCE = 10, 0.02
+REWRITTEN_SHARE = 0.2
 
 
-def unseen_by(lineage: Lineage, rows: pl.DataFrame, time: str | None, challenger: Lineage | None = None) -> Array:
+def unseen_by(lineage: Lineage, rows: pl.DataFrame, time: str | None, challenger: Lineage) -> Array:
     """Which of the challenger's held-out rows the model with this `lineage` neither trained nor validated on."""
     splitter = Splitter(**lineage["splitter"])
     if splitter.method == "time" and time:
         return rows[time].to_numpy() >= splitter.cuts[TEST]
-    challenger = challenger or lineage
     if splitter.method == "random" and _can_identify(lineage, challenger, rows):
         unseen = splitter.at_random(_with_content_of(splitter, challenger, rows)) == TEST
     elif _test_rows_are_new(lineage, challenger):
@@ -54,10 +54,24 @@ def _can_identify(lineage: Lineage, challenger: Lineage, rows: pl.DataFrame) -> 
     new = Splitter(**challenger["splitter"])
     if not old.columns or not _hash_alike(lineage, challenger, old.key or list(old.columns)):
         return False
+    if not old.key and _rows_were_rewritten(old, new):
+        return False
     if old.scatter_repeats:
         # Occurrences are numbered over the whole log, so the test rows alone can't give them again.
         return OCCURRENCE in rows.columns and old.columns.keys() == new.columns.keys() and old.label == new.label
     return True
+
+
+def _rows_were_rewritten(old: Splitter, new: Splitter) -> bool:
+    """Whether the model's rows are still in the log under other identities, as when an ignored index is renumbered."""
+    if "inputs" not in old.sketches or "inputs" not in new.sketches or old.columns.keys() != new.columns.keys():
+        return False
+
+    def share_found(name: str) -> float:
+        found = Sketch.from_text(old.sketches[name]).found_in(Sketch.from_text(new.sketches[name]))
+        return float(found.sum() / max(len(found), 1))
+
+    return share_found("inputs") > share_found("content") + REWRITTEN_SHARE
 
 
 def _with_content_of(splitter: Splitter, challenger: Lineage, rows: pl.DataFrame) -> pl.DataFrame:
@@ -72,18 +86,22 @@ def _test_rows_are_new(lineage: Lineage, challenger: Lineage) -> bool:
     """With the user's own files: whether the test rows repeat the model's rows no more than the challenger's own."""
     old = Splitter(**lineage["splitter"])
     new = Splitter(**challenger["splitter"])
-    if not (old.samples and new.samples and old.columns.keys() == new.columns.keys()):
+    if not (old.method == new.method == "files" and old.columns.keys() == new.columns.keys()):
         return False
     if not _hash_alike(lineage, challenger, list(old.columns)):
         return False
     trained = {file["sha256"] for file in lineage["files"] if file["role"] != "test"}
     if any(file["sha256"] in trained for file in challenger["files"] if file["role"] == "test"):
         return False
-    sampled, (in_old, in_own) = shares_found(new.samples["test"], old.samples["trained"], new.samples["trained"])
+    test = Sketch.from_text(new.sketches["test"])
+    in_old = test.found_in(Sketch.from_text(old.sketches["trained"]))
+    in_own = test.found_in(Sketch.from_text(new.sketches["trained"]))
+    if len(in_old) < LEAST_SAMPLED_ROWS:
+        return False
     # Where rows really repeat, both shares are high, and noisy.
-    noise = 3 * np.sqrt(2 * in_own * (1 - in_own) / max(sampled, 1))
-    is_whole = sampled == shares_found(new.samples["test"])[0]
-    return bool((sampled >= LEAST_SAMPLED_ROWS or is_whole) and in_old <= in_own + OVERLAP_TOLERANCE + noise)
+    usual = in_own.sum() / max(len(in_own), 1)
+    noise = 3 * np.sqrt(2 * usual * (1 - usual) / len(in_old))
+    return bool(in_old.mean() <= usual + OVERLAP_TOLERANCE + noise)
 
 
 def _unseen_by_file(lineage: Lineage, challenger: Lineage, rows: pl.DataFrame) -> Array:

@@ -55,10 +55,10 @@ def _among_splits(inputs: RunInputs, splitter: Splitter) -> Iterator[str]:
     for file in inputs.in_use:
         for part in file.parts():
             rows = read_part(part, columns)
-            split = splitter.assign(rows, file.source.role, time)
-            used = split != UNUSED
+            splits = splitter.assign(rows, file.source.role, time)
+            used = splits != UNUSED
             for column, tally in tallies.items():
-                tally.add(rows[column].to_numpy()[used], split[used], rows[splitter.label].to_numpy()[used])
+                tally.add(rows[column].to_numpy()[used], splits[used], rows[splitter.label].to_numpy()[used])
     tables = [with_rarer_label(tally.counts()) for tally in tallies.values()]
     for split in (VALID, TEST):
         # Test rows must not repeat validation rows either, since those choose the model.

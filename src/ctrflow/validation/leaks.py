@@ -78,7 +78,8 @@ def check_leaks(inputs: RunInputs) -> Check:
         column
         for column in inputs.schema.columns
         if column.name in settings.features
-        and settings.features[column.name].kind != "ignore"
+        # An ignored column that is typed as text is the key of a rate, a history or a side table.
+        and (settings.features[column.name].kind != "ignore" or column.type == "text")
         and column.name not in settings.validation.allow_leaks
     ]
     parts = [part for file in files for part in file.parts()]
