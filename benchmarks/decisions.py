@@ -8,7 +8,9 @@ from ctrflow.config.sections.operation import Promote
 from ctrflow.evaluation.challenge import Challenge
 from ctrflow.evaluation.metrics import sigmoid
 
-ROWS, CLICK_RATE, CHAMPION_AUC = 100_000, 0.2, 0.76
+ROWS = 100_000
+CLICK_RATE = 0.2
+CHAMPION_AUC = 0.76
 
 
 def promotion_rate(gap, trials=200, correlation=0.97):

@@ -1,4 +1,7 @@
-"""Thirty simulated days with warm starts, three broken files and a rollback."""
+"""Thirty simulated days with warm starts, three broken files and a rollback.
+
+The champion scores each ordinary day before it is added. A refusal, there or in training, ends the benchmark.
+"""
 
 import gzip
 import json
@@ -12,16 +15,19 @@ from ctrflow.data.simulator import simulate
 
 WINDOW = 7
 FAULTS = {12: "half-written file", 17: "column gone null", 22: "shuffled labels"}
-ROLLBACK_DAY, FULL_RETRAINING_DAYS = 25, (15, 29)
+ROLLBACK_DAY = 25
+FULL_RETRAINING_DAYS = (15, 29)
 
 
 def write_day(folder, day, rows, fault=None):
     frame = simulate(rows, day).drop("true_probability")
     changes = {"column gone null": {"site": None}, "shuffled labels": {"click": pl.col("click").shuffle(0)}}
     content = gzip.compress(frame.with_columns(**changes.get(fault, {})).write_csv().encode(), 1)
-    (folder / f"day-{day:02}.csv.gz").write_bytes(
-        content[: len(content) // 2] if fault == "half-written file" else content
-    )
+    if fault == "half-written file":
+        content = content[: len(content) // 2]
+    path = folder / f"day-{day:02}.csv.gz"
+    path.write_bytes(content)
+    return path
 
 
 def champion(folder):
@@ -52,12 +58,17 @@ def main():
         write_day(log, day, args.rows)
     settings = {"split.train_days": WINDOW, "split.test_days": 1, "encode.warm_start": True}
     folder = project(args.work / "replay", "--data", log, settings=settings)
+    run("dvc", "repro", cwd=folder)
     show("day", "event", "champion", "test AUC", "training, s", "full retraining", "disk, MB")
     for day in range(WINDOW, 30):
         event = ""
+        unseen = write_day(args.work, day, args.rows)
+        run("ctrflow", "score", unseen, "-o", args.work / "replay-scores.parquet", cwd=folder)
+        unseen.unlink()
         if fault := FAULTS.get(day):
             write_day(log, day, args.rows, fault)
-            before, failed = champion(folder), run("dvc", "repro", cwd=folder, check=False)
+            before = champion(folder)
+            failed = run("dvc", "repro", cwd=folder, check=False)
             assert failed.code and champion(folder) == before, failed.output
             event = (
                 f"{fault}: stopped in {json.loads((folder / '.ctrflow/outcome.json').read_text())['stage']}, "

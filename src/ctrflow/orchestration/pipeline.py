@@ -13,13 +13,12 @@ from ctrflow.config.project import Project
 from ctrflow.errors import CtrflowError, UsageError, error_for
 from ctrflow.files import read_json_or
 from ctrflow.locks import locked
+from ctrflow.orchestration.reproduce import ALREADY_FRESH
 from ctrflow.orchestration.tether import tethered
-from ctrflow.pipeline.dvc_outputs import dvc_stages
+from ctrflow.pipeline.dvc_outputs import dvc_stages, with_needs
 from ctrflow.pipeline.runner import UNATTENDED
 from ctrflow.pipeline.upstream import link_upstream
 from ctrflow.registry.sharing import dvc_file
-
-ALREADY_FRESH = 10
 
 logger = logging.getLogger(__name__)
 
@@ -56,14 +55,8 @@ def stage_order(project: Project, last: str | None = None) -> list[str]:
     """The stages of dvc.yaml, the user's own too, each after those it depends on. With `last`, up to that one."""
     stages = dvc_stages(project)
     # A .dvc file runs only if a command depends on it, so one that is not pulled stops nothing else.
-    pending = [last] if last else [name for name, stage in stages.items() if stage.has_command]
-    wanted = {}
-    while pending:
-        name = pending.pop(0)
-        if name not in wanted:
-            wanted[name] = stages[name].needs
-            pending += stages[name].needs
-    return list(TopologicalSorter(wanted).static_order())
+    wanted = [last] if last else [name for name, stage in stages.items() if stage.has_command]
+    return list(TopologicalSorter(with_needs(stages, wanted)).static_order())
 
 
 def reproduce(project: Project, stage: str, say: Callable[[str], None] = logger.info, unattended: bool = False) -> bool:

@@ -2,13 +2,13 @@
 
 import sys
 
-from dvc.exceptions import DvcException
-from dvc.repo import Repo
-
-from ctrflow.orchestration.pipeline import ALREADY_FRESH
+ALREADY_FRESH = 10
 
 
 def main(stage: str) -> int:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
     try:
         with Repo() as repo:
             repo.scm_context.quiet = True  # No advice on what to `git add`, after every stage.

@@ -68,3 +68,15 @@ def dvc_stages(project: Project) -> dict[str, Stage]:
             _address(stage): Stage([_address(other) for other in needed], has_command=not stage.is_data_source)
             for stage, needed in repo.index.graph.adjacency()
         }
+
+
+def with_needs(stages: dict[str, Stage], names: list[str]) -> dict[str, list[str]]:
+    """These stages and all that must run before them, each with those that it needs directly."""
+    found = {}
+    pending = list(names)
+    while pending:
+        name = pending.pop(0)
+        if name not in found:
+            found[name] = stages[name].needs
+            pending += stages[name].needs
+    return found

@@ -11,9 +11,9 @@ from typing import Any
 from ctrflow.config.loading import parse_yaml, yaml_editor, yaml_text
 from ctrflow.config.project import Project
 from ctrflow.files import write_text
-from ctrflow.pipeline.dvc_outputs import Output, dvc_outputs
+from ctrflow.pipeline.data_places import is_data
+from ctrflow.pipeline.dvc_outputs import Output, dvc_outputs, dvc_stages, with_needs
 from ctrflow.pipeline.runner import STAGES
-from ctrflow.pipeline.versioning import data_patterns, place_of
 from ctrflow.registry.commands import git_files, uses_dvc
 
 logger = logging.getLogger(__name__)
@@ -24,24 +24,6 @@ def _has_own_stages(project: Project, stages: dict[str, Any]) -> bool:
         return True
     files = git_files(project.root, [], "--cached", "--others", "--exclude-standard")
     return any(file.name == project.pipeline.name and file != project.pipeline for file in files)
-
-
-def _reads(project: Project, pattern: str, path: Path) -> bool:
-    """Whether the data that `pattern` names lies in `path`, or takes it in."""
-    place = place_of(project, pattern)
-    if place.is_relative_to(path):
-        return True
-    whole = project.root / pattern
-    if whole.exists() or whole == place:
-        return path.is_relative_to(place)
-    # A glob reads what matches it as far as both go: logs/*/*.csv reads the folder logs/monday.
-    levels = zip(path.parts[len(place.parts) :], whole.parts[len(place.parts) :], strict=False)
-    for name, wanted in levels:
-        if wanted == "**":
-            return path.is_relative_to(place) and (not path.suffix or path.match(whole.name))
-        if not Path(name).match(wanted):
-            return False
-    return path.is_relative_to(place)
 
 
 def _stages(project: Project) -> dict[str, Any]:
@@ -55,24 +37,26 @@ def upstream_outputs(project: Project) -> list[Path]:
     return [project.root / name for name in _stages(project).get("prepare", {}).get("deps", [])]
 
 
+def _written_data(project: Project) -> list[Output]:
+    outputs = [output for output in dvc_outputs(project) if output.has_command and is_data(project, output.path)]
+    if not outputs:
+        return []
+    # A stage that itself needs `prepare` can't come before it.
+    stages = dvc_stages(project)
+    return [output for output in outputs if "prepare" not in with_needs(stages, [output.stage])]
+
+
 def link_upstream(project: Project) -> list[Output]:
     """Make `prepare` depend on the stages that write its data. Returns the outputs that it did not depend on."""
     stages = _stages(project)
     if not uses_dvc(project.root) or "prepare" not in stages or not _has_own_stages(project, stages):
         return []
 
-    def is_data(path: Path) -> bool:
-        return any(_reads(project, pattern, path) for pattern in data_patterns(project))
-
-    written = {
-        project.name_of(output.path): output
-        for output in dvc_outputs(project)
-        if output.has_command and output.stage not in STAGES and is_data(output.path)
-    }
+    written = {project.name_of(output.path): output for output in _written_data(project)}
     listed = stages["prepare"].get("deps", [])
     missing = [name for name in written if name not in listed]
     # Data that no stage writes any more is versioned by `prepare`, which DVC forbids for a dependency.
-    outdated = [name for name in listed if name not in written and is_data(project.root / name)]
+    outdated = [name for name in listed if name not in written and is_data(project, project.root / name)]
     if missing or outdated:
         document = yaml_editor().load(project.pipeline)
         deps = [name for name in listed if name not in outdated] + missing

@@ -4,31 +4,14 @@ It is a data source (`dvc add`) and no stage's output, because `dvc exp run` res
 delete a file that had just arrived.
 """
 
-import glob
-import os
-from itertools import takewhile
 from pathlib import Path
 
 from ctrflow.config.project import Project
 from ctrflow.data.sources import files_in
 from ctrflow.files import fingerprint, read_json_or, write_json
+from ctrflow.pipeline.data_places import data_patterns, place_of
 from ctrflow.pipeline.dvc_outputs import dvc_outputs
 from ctrflow.registry.commands import DVC, add_new_to_git, git_files, run, uses_dvc
-
-
-def data_patterns(project: Project) -> list[str]:
-    """The files, folders and globs that the settings name."""
-    data = project.settings.data
-    patterns = [data.path, data.valid, data.test, *(table.path for table in data.side_tables)]
-    return [pattern for pattern in patterns if pattern]
-
-
-def place_of(project: Project, pattern: str) -> Path:
-    """The file or folder itself. A glob stands for its folder."""
-    path = Path(pattern).expanduser()
-    if not (project.root / path).exists():
-        path = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
-    return Path(os.path.normpath(project.root / path))
 
 
 def _targets(project: Project) -> list[Path]:
