@@ -47,8 +47,11 @@ class Event:
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> "Event":
-        evidence = Evidence(**stored["evidence"]) if stored.get("evidence") else None
-        return cls(**stored | {"outcome": Outcome(stored["outcome"]), "evidence": evidence})
+        fields = dict(stored)
+        fields["outcome"] = Outcome(stored["outcome"])
+        if stored.get("evidence"):
+            fields["evidence"] = Evidence(**stored["evidence"])
+        return cls(**fields)
 
 
 @dataclass(kw_only=True)

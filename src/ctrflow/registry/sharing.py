@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ctrflow.bundle.manifest import MANIFEST
 from ctrflow.bundle.pointer import BUNDLE, bundle_id, version_folder
-from ctrflow.bundle.record import Record, Version, shared_copy
+from ctrflow.bundle.record import Record, Version, shared_copy, write_record
 from ctrflow.config.loading import parse_yaml, yaml_text
 from ctrflow.config.project import Project
 from ctrflow.files import write_text
@@ -58,10 +58,11 @@ def _add_to_cache(project: Project, record: Record, new: list[Version]) -> None:
     hashes = {output.pop("path"): output for output in outputs}
     for version in new:
         version.dvc = hashes[_name(project, version)]
+    write_record(project.registry, record)
 
 
 def share(project: Project, record: Record) -> None:
-    """Copy new versions to DVC's cache, and note their hashes in `record`."""
+    """Copy new versions to DVC's cache, note their hashes in the record, and stage the files for Git."""
     if not record.versions or not _can_share(project):
         return
     new = []

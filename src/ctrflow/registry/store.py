@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from pathlib import Path
 
 from ctrflow.bundle.manifest import Bundle
@@ -32,10 +31,7 @@ class Registry:
             yield
             # Written first, so that a rollback holds even if DVC then fails.
             write_record(self.folder, self.record)
-            written = deepcopy(self.record)
             share(self.project, self.record)
-            if self.record != written:
-                write_record(self.folder, self.record)
 
     def _renumber_folders(self) -> None:
         """A version whose number another machine had taken now has a higher one."""
