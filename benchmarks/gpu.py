@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from ctrflow.embeddings.embedded import pair_sum
+from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Examples, Field, Layout
-from ctrflow.models.architecture import Architecture
-from ctrflow.models.network import pair_sum
 from ctrflow.training import learner
+from ctrflow.training.architecture import Architecture
 from ctrflow.training.loop import Job, fit
 from ctrflow.training.recipe import Recipe
-from ctrflow.training.table import TorchTable
 
 SIZES = [100] * 13 + [20, 300, 5000, 20_000] * 5 + [80_000] * 6
 NETWORK = Architecture(hidden=(400, 400, 400))
@@ -62,7 +62,7 @@ def plain_rate(layout, train, batch_size, device, steps=100):
                 torch.stack([table(batch[:, i]) for i, table in enumerate(tables)], 1) for tables in (vectors, weights)
             )
             loss = nn.functional.binary_cross_entropy_with_logits(
-                linear.sum((1, 2)) + pair_sum(stacked) + mlp(stacked.flatten(1))[:, 0], truth
+                linear.sum((1, 2)) + pair_sum(stacked)[:, 0] + mlp(stacked.flatten(1))[:, 0], truth
             )
             optimizer.zero_grad()
             loss.backward()
@@ -79,7 +79,7 @@ def main():
     args = options.parse_args()
     if not find_spec("numba"):
         # The CPU's run then uses the torch form of the table, which the tests hold equal to the kernels.
-        learner.operations = TorchTable
+        learner.fastest_store = lambda spec, device, dtype=None: TorchStore(spec, device)
     layout, examples = planted(args.rows + 400_000)
     job, test = Job(layout, examples[400_000:], examples[:200_000]), examples[200_000:400_000]
     on_cpu = Recipe(batch_size=args.batch_size)
@@ -91,8 +91,8 @@ def main():
             f"AUC on {name}, {len(small.train):,} rows: "
             f"{auc(test.labels, model.reference_logits(test), test.weights):.4f}"
         )
-    record = fit(job, NETWORK, replace(recipe, max_epochs=2, patience=9))[1]
-    ours, plain = record.rows_seen / record.seconds, plain_rate(layout, job.train, args.batch_size, args.device)
+    state = fit(job, NETWORK, replace(recipe, max_epochs=2, patience=9))[1]
+    ours, plain = state.rows_seen / state.seconds, plain_rate(layout, job.train, args.batch_size, args.device)
     card = torch.cuda.get_device_name() if args.device == "cuda" else args.device
     print(
         f"{card}, batches of {args.batch_size:,}: {ours:,.0f} rows/s; plain PyTorch {plain:,.0f}; {ours / plain:.1f}x"

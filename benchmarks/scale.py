@@ -1,17 +1,15 @@
 """Each stage's time and memory as the rows grow, and training speed as the table grows."""
 
 import shutil
-from itertools import product
 
 import numpy as np
 
 from benchmarks.harness import REFERENCE, criteo_like, hardware, parser, project, run, show
 from ctrflow.layout import Examples, Field, Layout
-from ctrflow.models.architecture import Architecture
-from ctrflow.models.layers import HAS_BFLOAT16
 from ctrflow.pipeline.runner import STAGES
+from ctrflow.training.architecture import Architecture
 from ctrflow.training.loop import Job, fit
-from ctrflow.training.recipe import Recipe
+from ctrflow.training.recipe import CPU_HAS_BFLOAT16, Recipe
 
 
 def stages(work, rows):
@@ -51,12 +49,10 @@ def main():
     show("rows", "stage", "seconds", "microseconds a row", "peak MB")
     for rows in args.rows:
         stages(args.work, rows)
-    recipe = Recipe(precision="bfloat16" if HAS_BFLOAT16 else "float32")
-    # With batch norm no unit dies, so the network's work is the same at both sizes.
-    for batch_norm, table_rows in product((False, True), args.tables):
-        network = Architecture(hidden=(400, 400, 400), batch_norm=batch_norm)
-        record = fit(random_job(table_rows, 2_000_000), network, recipe)[1]
-        print(f"{table_rows=:,}, {batch_norm=}: {record.rows_seen / record.seconds:,.0f} rows/s", flush=True)
+    recipe = Recipe(precision="bfloat16" if CPU_HAS_BFLOAT16 else "float32")
+    for table_rows in args.tables:
+        state = fit(random_job(table_rows, 2_000_000), Architecture(batch_norm=True), recipe)[1]
+        print(f"{table_rows=:,}: {state.rows_seen / state.seconds:,.0f} rows/s", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ import pyarrow as pa
 import ctrflow
 from benchmarks.harness import OPEN_GATE, criteo_like, hardware, parser, project, report, show
 from ctrflow.config.project import Project
+from ctrflow.config.sections.model import built_in_models
 from ctrflow.data.sources import list_files
-from ctrflow.models.architecture import WIRINGS
 from ctrflow.scoring.batch import Options, score_files
 
 SETTINGS = {"train.max_epochs": 1, "train.batch_size": 4096, "train.search_trials": 1, "model.dropout": 0.0}
@@ -59,7 +59,7 @@ def cases(rows):
     yield "a time", rows.with_columns(time=seconds), {}
     yield "4 hashed", rows, {f"features.C{i}.hash_buckets": 100_000 for i in (3, 4, 12, 16)}
     yield "a cross", rows, {"features.x": {"kind": "cross", "columns": ["C1", "C2"]}}
-    for name in [name for name in WIRINGS if name != "deepfm"]:
+    for name in [name for name in built_in_models() if name != "deepfm"]:
         yield name, [csv], {"model.name": name}
 
 

@@ -21,7 +21,7 @@ from benchmarks.harness import (
     show,
 )
 from ctrflow.config.loading import update_file
-from ctrflow.models.layers import HAS_BFLOAT16, Linear
+from ctrflow.training.recipe import CPU_HAS_BFLOAT16
 
 FLOP_PER_ROW = 6 * (390 * 400 + 2 * 400 * 400 + 400)
 
@@ -29,7 +29,7 @@ FLOP_PER_ROW = 6 * (390 * 400 + 2 * 400 * 400 + 400)
 def ceiling(precision):
     """Rows a second, if a step were nothing but matrix products at their best rate."""
     dtype = getattr(torch, precision)
-    layer, inputs, best = Linear(400, 400).to(dtype), torch.randn(4096, 400, dtype=dtype), 0
+    layer, inputs, best = torch.nn.Linear(400, 400).to(dtype), torch.randn(4096, 400, dtype=dtype), 0
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, precision == "bfloat16"):
         for product in (lambda: layer(inputs), lambda: inputs @ layer.weight):
             for _ in range(10):
@@ -42,7 +42,7 @@ def ceiling(precision):
 
 def our_round(work, files, score_rows, seen):
     large = {suffix: criteo_like(work, score_rows, 3, suffix) for suffix in ("csv", "parquet")}
-    for precision in ["float32"] + ["bfloat16"] * HAS_BFLOAT16:
+    for precision in ["float32"] + ["bfloat16"] * CPU_HAS_BFLOAT16:
         folder = project(work / "speed", *own_split(*files), settings=REFERENCE | {"train.precision": precision})
         whole = run("dvc", "repro", cwd=folder)
         seen[f"train {precision}"].append(report(folder, "train")["rows_per_second"])

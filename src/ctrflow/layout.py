@@ -60,11 +60,30 @@ class Layout:
         return int(self.slot_value.max()) + 1
 
     @property
+    def value_columns(self) -> int:
+        """The width of `values`."""
+        return self.valued_slots + self.dense
+
+    @property
     def numeric_rows(self) -> int:
         return sum(field.size for field in self.of_kind("numeric"))
 
     def of_kind(self, *kinds: str) -> list[Field]:
         return [field for field in self.fields if field.kind in kinds]
+
+    def index(self, name: str) -> int:
+        return [field.name for field in self.fields].index(name)
+
+    def id_columns(self, name: str) -> slice:
+        """A field's columns of `ids`."""
+        index = self.index(name)
+        start = sum(field.slots for field in self.fields[:index])
+        return slice(start, start + self.fields[index].slots)
+
+    def value_columns_of(self, name: str) -> slice:
+        """A list field's columns of `values`."""
+        columns = self.slot_value[self.id_columns(name)]
+        return slice(int(columns[0]), int(columns[-1]) + 1)
 
 
 @dataclass(frozen=True)
@@ -72,14 +91,24 @@ class Examples:
     ids: Array
     """int32 (rows, slots): rows of the table."""
     values: Array
-    """float32 (rows, valued slots): x of the multi-valued fields, 0 for padding."""
+    """float32 (rows, value columns): x of the multi-valued fields, 0 for padding, then the dense inputs."""
     labels: Array
-    """int8 (rows,)"""
+    """int8 (rows,), or (rows, labels) with the click first"""
     weights: Array
     """float32 (rows,)"""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def label_columns(self) -> Array:
+        """(rows, labels)"""
+        return self.labels[:, None] if self.labels.ndim == 1 else self.labels
+
+    @property
+    def clicks(self) -> Array:
+        """(rows,): the first label"""
+        return self.label_columns[:, 0]
 
     def __getitem__(self, rows: slice | Array) -> "Examples":
         if isinstance(rows, slice):

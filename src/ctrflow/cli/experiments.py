@@ -14,30 +14,29 @@ _say = partial(print, file=sys.stderr)
 
 
 def _interval(difference: dict[str, Any]) -> str:
-    return (
-        "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**difference)
-        if difference["high"] != difference["low"]
-        else ""
-    )
+    if difference["high"] == difference["low"]:
+        return ""
+    return "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**difference)
 
 
 @click.command()
 @click.option("--models", help="Names with commas between; lr and deepfm always run. Default: all.")
 @click.option("--seeds", type=click.IntRange(1), default=3, help="Runs of each model.")
 def compare(models: str | None, seeds: int) -> None:
-    """Make the DeepFM paper's tables on this project's data.
+    """Train models on this project's data, and set each beside DeepFM.
 
     \b
     Example:
-      ctrflow compare --models fm,ipnn --seeds 5
+      ctrflow compare --models fm,dcn_v2 --seeds 5
     """
+    from ctrflow.config.sections.model import built_in_models
     from ctrflow.experiments import compare as comparing
-    from ctrflow.models.architecture import WIRINGS
 
     project = Project.find()
-    table = comparing.compare(
-        project, [name.strip() for name in models.split(",")] if models else list(WIRINGS), seeds, _say
+    names = (
+        [name.strip() for name in models.split(",")] if models else [project.settings.model.name, *built_in_models()]
     )
+    table = comparing.compare(project, names, seeds, _say)
     print_table(
         ["model", "AUC", "minus DeepFM's (95%)", "logloss", "minus DeepFM's (95%)", "time over LR's"],
         (
@@ -52,10 +51,9 @@ def compare(models: str | None, seeds: int) -> None:
             for name, row in table.items()
         ),
     )
-    print(
-        "The data is simulated. " * (project.settings.data.path is None)
-        + "Wrote reports/compare.json and reports/compare.png."
-    )
+    if project.settings.data.path is None:
+        print("The data is simulated.")
+    print("Wrote reports/compare.json and reports/compare.png.")
 
 
 @click.command()
@@ -63,7 +61,7 @@ def compare(models: str | None, seeds: int) -> None:
 @click.option("--trials", type=click.IntRange(1), help="Stop after this many trials, too.")
 @click.option("--sweep", help="activation, dropout, width, depth, shape, or a dotted key.")
 @click.option("--values", help="The sweep's values, with commas between.")
-@click.option("--write", is_flag=True, help="Put the winner in params.yaml.")
+@click.option("--write", is_flag=True, help="Put the winner in params.yaml, unless the present settings beat it.")
 def tune(budget: float | None, trials: int | None, sweep: str | None, values: str | None, write: bool) -> None:
     """Search the settings on validation rows, or sweep one.
 
@@ -83,6 +81,10 @@ def tune(budget: float | None, trials: int | None, sweep: str | None, values: st
     else:
         best = tuning.tune(project, 600 if budget is None else budget, trials, _say)
     print_table(["setting", "best"], ([".".join(key), value] for key, value in best.items()))
-    if write:
+    if not write:
+        print("--write puts these in params.yaml.")
+    elif tuning.is_no_worse(project, best, _say):
         update_file(project.params, best)
-    print("Wrote params.yaml; run `dvc repro`." if write else "--write puts these in params.yaml.")
+        print("Wrote params.yaml; run `dvc repro`.")
+    else:
+        print("After the search and distillation the present settings do better, so params.yaml was left as it is.")

@@ -1,6 +1,6 @@
 """A small way to write ONNX graphs as expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,14 @@ IR_VERSION = 9
 def tensor(name: str, dtype: Any, *shape: int) -> onnx.ValueInfoProto:
     """An input or output whose first axis is the rows."""
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *shape])
+
+
+def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those in the bodies of their loops and branches."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _with_nested(attribute.g.node)
 
 
 class Graph:
@@ -46,6 +54,10 @@ class Graph:
         self.constants.append(stored)
         return path.stem
 
+    def drop_unread_constants(self) -> None:
+        read = {name for node in _with_nested(self.nodes) for name in node.input}
+        self.constants = [constant for constant in self.constants if constant.name in read]
+
     def columns(self, source: str, start: int, end: int, axis: int = 1) -> str:
         return self.op("Slice", source, [start], [end], [axis])
 
@@ -57,6 +69,6 @@ class Graph:
 
     def model(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         graph = helper.make_graph(self.nodes, "ctrflow", inputs, outputs, self.constants)
-        domains = sorted({node.domain for node in self.nodes})
+        domains = sorted({node.domain for node in _with_nested(self.nodes)} | {""})
         opsets = [helper.make_opsetid(domain, OPSETS[domain]) for domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="ctrflow")

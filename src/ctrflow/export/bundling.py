@@ -1,81 +1,109 @@
 """Write a bundle's model files, in int8 where that scores the same."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ctrflow.bundle.manifest import MODEL, VECTORS
+from ctrflow.embeddings.embedded import Embedded
+from ctrflow.embeddings.onnx_gather import write_tables
+from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import CtrflowError
 from ctrflow.evaluation.metrics import measure, sigmoid
-from ctrflow.export.folding import folded_layers
-from ctrflow.export.graph import SCALARS, WEIGHTS, write_graph, write_tables
-from ctrflow.export.mlp import Int8
-from ctrflow.export.slimming import factored, without_dead_units
+from ctrflow.export.graph import LOGIT_LIMIT, WEIGHTS, write_graph
+from ctrflow.export.int8 import quantize
+from ctrflow.export.linear_layers import fold_batch_norm
+from ctrflow.export.tracing import NetworkGraph, export_network
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map
 from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.trained import Trained
 
-PARITY = 1e-5
-INT8_LIMITS = {"auc": 0.0002, "logloss": 0.0005, "predicted_over_observed": 0.005}
-# Those limits are on averages, and factoring could lose what the model knows of a rare kind of row.
-FACTORED_WORST_MOVE = 0.25
-INT8_JUDGING_ROWS, INT8_SAMPLE_CELLS = 200_000, 8_000_000
+# How far any row's logit may differ between ONNX and torch. Past a logit of 1, it is a share of the logit.
+PARITY = 1e-4
+# How far int8 may move the validation AUC, the next two as shares of themselves, and any one row's logit.
+INT8_LIMITS = {"auc": 0.0002, "logloss": 0.0005, "predicted_over_observed": 0.005, "worst_logit": 0.25}
+INT8_JUDGED_ROWS = 200_000
+INT8_CALIBRATION_CELLS = 8_000_000
+BLOCK_ROWS = 4096
 
 
-def write_float_model(model: Trained, folder: Path) -> None:
-    write_tables(model, folder)
-    for unread in {VECTORS, WEIGHTS, SCALARS} - write_graph(model, folder):
+def write_float_model(model: Trained, folder: Path) -> NetworkGraph:
+    network = fold_batch_norm(export_network(model.network, model.architecture.name))
+    curves = model.network.curves().detach().numpy()
+    write_tables(model.network.spec, model.table, curves, folder / VECTORS, folder / WEIGHTS)
+    for unread in {VECTORS, WEIGHTS} - write_graph(model, network, folder / MODEL):
         (folder / unread).unlink()
+    return network
 
 
-def check_parity(model: Trained, examples: Examples, scores: Array) -> float:
-    """`scores` came from the bundle, for the rows that were encoded as `examples`."""
-    gap = float(np.abs(sigmoid(model.reference_logits(examples)) - scores).max(initial=0))
+def check_parity(model: Trained, examples: Examples, logits: Array) -> float:
+    """`logits` came from the bundle, for the rows that were encoded as `examples`. Returns the worst row's gap."""
+    expected = model.reference_logits(examples).clip(-LOGIT_LIMIT, LOGIT_LIMIT)
+    gaps = np.abs(logits.clip(-LOGIT_LIMIT, LOGIT_LIMIT) - expected) / np.maximum(np.abs(expected), 1)
+    gap = float(gaps.max(initial=0))
     if not gap <= PARITY:
         raise CtrflowError(
-            f"The ONNX model differs from the torch model by {gap:.2g}, more than {PARITY}. Nothing was exported."
+            f"A logit of the ONNX model differs from the torch model's by {gap:.2g}, more than {PARITY}. "
+            "Nothing was exported."
         )
     return gap
 
 
-def _logits(path: Path, examples: Examples) -> Array:
+def _onnx_logits(path: Path, examples: Examples) -> Array:
     model = OnnxModel(path)
-    blocks = (examples[start : start + 4096] for start in range(0, len(examples), 4096))
+    blocks = (examples[start : start + BLOCK_ROWS] for start in range(0, len(examples), BLOCK_ROWS))
     logits = ordered_map(lambda block: model.predict(block.ids, block.values, "logit"), blocks, cpu_count())
     return np.concatenate(list(logits)).astype(np.float64)
 
 
-def _write_int8(model: Trained, path: Path, mlp: Int8, sample: Examples, exact: Array) -> None:
-    """Rounding and factoring move the mean logit a little. A second pass takes that back."""
-    write_graph(model, path.parent, mlp, path.name)
-    wanted = sigmoid(exact)
-    gap = np.average(exact - _logits(path, sample), weights=wanted * (1 - wanted) + 1e-12)
-    write_graph(replace(model, shift=model.shift + float(gap)), path.parent, mlp, path.name)
+@torch.no_grad()
+def _calibration_blocks(model: Trained, sample: Examples, block_rows: int) -> Iterator[Embedded]:
+    """Every block is full, since some graphs take no other size."""
+    store = TorchStore(model.network.spec)
+    table = torch.from_numpy(model.table)
+    curves = model.network.curves()
+    for start in range(0, len(sample), block_rows):
+        block = sample[np.arange(start, start + block_rows) % len(sample)]
+        yield store.look_up(table, curves, torch.from_numpy(block.ids), torch.from_numpy(block.values))
 
 
-def try_int8(model: Trained, folder: Path, train: Examples, valid: Examples) -> dict[str, Any]:
-    """Replace the float32 graph with the smallest int8 one that moves the validation figures little enough."""
-    if model.network.mlp is None:
+def _write_int8(model: Trained, network: NetworkGraph, path: Path, sample: Examples) -> None:
+    """Rounding moves the mean logit a little. A second pass takes that back."""
+    write_graph(model, network, path)
+    exact = _onnx_logits(path.with_name(MODEL), sample)
+    scores = sigmoid(exact)
+    gap = np.average(exact - _onnx_logits(path, sample), weights=scores * (1 - scores) + 1e-12)
+    write_graph(replace(model, shift=model.shift + float(gap)), network, path)
+
+
+def _moves(judged: Examples, exact: Array, rounded: Array) -> dict[str, float]:
+    before = measure(judged.clicks, sigmoid(exact), judged.weights)
+    after = measure(judged.clicks, sigmoid(rounded), judged.weights)
+    moves = {"auc": abs(after["auc"] - before["auc"])}
+    for name in ("logloss", "predicted_over_observed"):
+        moves[name] = abs(after[name] - before[name]) / before[name]
+    moves["worst_logit"] = float(np.abs(rounded - exact).max())
+    return moves
+
+
+def try_int8(model: Trained, network: NetworkGraph, folder: Path, train: Examples, valid: Examples) -> dict[str, Any]:
+    """Replace the float32 graph with an int8 one, if that moves the validation rows little enough."""
+    spec = model.network.spec
+    sample = train.spread(INT8_CALIBRATION_CELLS // (model.layout.slots * max(spec.dim, 1)))
+    quantized = quantize(network, _calibration_blocks(model, sample, network.fixed_rows or 1024))
+    if quantized is None:
         return {"precision": "float32"}
-    widest = max(model.architecture.deep_inputs(model.layout), model.layout.slots * model.architecture.vector_dim)
-    sample, judged = train.spread(INT8_SAMPLE_CELLS // widest), valid.spread(INT8_JUDGING_ROWS)
-    inputs, trial = model.deep_input(sample), folder / "int8.onnx"
-    whole = without_dead_units(folded_layers(model.network.mlp, model.architecture.activation), inputs)
-    thin = factored(whole, inputs)
-    exact_sample, exact = _logits(folder / MODEL, sample), _logits(folder / MODEL, judged)
-    before = measure(judged.labels, sigmoid(exact), judged.weights)
-    for layers in [thin] * (len(thin) > len(whole)) + [whole]:
-        _write_int8(model, trial, Int8(layers, inputs), sample, exact_sample)
-        logits = _logits(trial, judged)
-        after, worst = measure(judged.labels, sigmoid(logits), judged.weights), float(np.abs(logits - exact).max())
-        moves = {name: abs(after[name] - before[name]) / (1 if name == "auc" else before[name]) for name in INT8_LIMITS}
-        tried = {"int8_moves": moves | {"worst_logit": worst}, "int8_widths": [len(layer.bias) for layer in layers]}
-        close = all(moves[name] <= limit for name, limit in INT8_LIMITS.items())
-        if close and (layers is whole or worst <= FACTORED_WORST_MOVE):
-            trial.replace(folder / MODEL)
-            return {"precision": "int8", **tried}
-    trial.unlink()
-    return {"precision": "float32", **tried}
+    draft = folder / "int8.onnx"
+    _write_int8(model, quantized, draft, sample)
+    judged = valid.spread(INT8_JUDGED_ROWS)
+    moves = _moves(judged, _onnx_logits(folder / MODEL, judged), _onnx_logits(draft, judged))
+    if all(moves[name] <= limit for name, limit in INT8_LIMITS.items()):
+        draft.replace(folder / MODEL)
+        return {"precision": "int8", "int8_moves": moves}
+    draft.unlink()
+    return {"precision": "float32", "int8_moves": moves}

@@ -1,1 +1,6 @@
-"""The model family of the DeepFM paper. Needs only torch and NumPy."""
+"""Everything above the lookup. Each file but `base` and `layers` is one model, and its name is the `model.name`."""
+
+from ctrflow.embeddings.embedded import Embedded, Sequence
+from ctrflow.models.base import CTRModel, ModelSettings, Shape
+
+__all__ = ["CTRModel", "Embedded", "ModelSettings", "Sequence", "Shape"]

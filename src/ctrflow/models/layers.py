@@ -1,55 +1,19 @@
-"""The MLP's layers, in their fastest forms for a CPU."""
+"""Layers that several models share."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-_CPU = torch.cpu.get_capabilities()
-# torch's default, MKL, leaves AVX-512 unused on AMD processors. oneDNN uses it.
-PREFERS_ONEDNN = (
-    bool(_CPU.get("avx512_f")) and "AMD" in str(_CPU.get("cpu_name")) and torch.backends.mkldnn.is_available()
-)
-HAS_BFLOAT16 = bool(_CPU.get("avx512_bf16") or _CPU.get("amx_bf16"))
-_FUSES_BFLOAT16 = HAS_BFLOAT16 and torch.backends.mkldnn.is_available()
+from ctrflow.embeddings.embedded import Sequence
+from ctrflow.models.base import ModelSettings
 
-
-def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """left @ right.T + bias. oneDNN applies the bias and the ReLU while the result is still in registers."""
-    if PREFERS_ONEDNN if left.dtype == torch.float32 else _FUSES_BFLOAT16 and bias is not None:
-        activation = "relu" if relu else "none"
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(left.contiguous(), right, bias, activation, [], "")
-        return result
-    result = nn.functional.linear(left, right, bias)
-    return result.relu_() if relu else result
-
-
-def linear_gradients(gradient: Tensor, inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return product(gradient, weight.T), product(gradient.T, inputs.T), gradient.sum(0)
-
-
-def as_computed(*tensors: Tensor) -> list[Tensor]:
-    """Autocast does not reach into a function with a backward pass of its own."""
-    return [tensor.bfloat16() if torch.is_autocast_enabled("cpu") else tensor for tensor in tensors]
-
-
-class _Affine(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        context.save_for_backward(inputs, weight)
-        return product(inputs, weight, bias)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return linear_gradients(gradient, *context.saved_tensors)
-
-
-class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        if PREFERS_ONEDNN and input.is_cpu:
-            return _Affine.apply(*as_computed(input, self.weight, self.bias))  # type: ignore[no-any-return,no-untyped-call]
-        return super().forward(input)
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": lambda: nn.ReLU(inplace=True),
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+}
 
 
 class Dropout(nn.Dropout):
@@ -58,7 +22,50 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p and input.is_cpu):
             return super().forward(input)
-        cells, cut = input.numel(), min(round(self.p * 2**16), 2**16 - 1)
-        draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-cells // 4)).view(np.uint16)
-        kept = torch.from_numpy((draws[:cells] >= cut).view(np.uint8)).view(input.shape)
-        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - cut))
+        cells = input.numel()
+        threshold = min(round(self.p * 2**16), 2**16 - 1)
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(cells // 4 + 1).view(np.uint16)[:cells]
+        kept = torch.from_numpy((draws >= threshold).view(np.uint8)).view(input.shape)
+        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - threshold))
+
+
+class MLP(nn.Sequential):
+    """(rows, inputs) -> (rows, outputs), through `settings.hidden`"""
+
+    def __init__(self, inputs: int, outputs: int, settings: ModelSettings) -> None:
+        super().__init__()
+        for width in settings.hidden:
+            self.append(nn.Linear(inputs, width))
+            if settings.batch_norm:
+                self.append(nn.BatchNorm1d(width))
+            self.append(ACTIVATIONS[settings.activation]())
+            self.append(Dropout(settings.dropout))
+            inputs = width
+        self.append(nn.Linear(inputs, outputs, bias=False))
+
+
+class TargetAttention(nn.Module):
+    """DIN's pooling (Zhou et al., KDD 2018): sum_i a(v_i, query) v_i, where a is a small MLP and has no softmax."""
+
+    UNITS = 16
+    # Trained vectors have entries near 0.1, and the MLP learns fastest from inputs near 1.
+    GAIN = 10.0
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.from_query = nn.Linear(dim, self.UNITS)
+        self.from_item = nn.Linear(2 * dim, self.UNITS, bias=False)
+        self.score = nn.Linear(self.UNITS, 1)
+        # Every item starts with a weight of 1, which is plain pooling.
+        nn.init.zeros_(self.score.weight)
+        nn.init.ones_(self.score.bias)
+
+    def forward(self, query: Tensor, items: Sequence) -> Tensor:
+        """(rows, 1, dim) and a list of (rows, length, dim) -> (rows, 1, dim)"""
+        query = self.GAIN * query
+        keys = self.GAIN * items.vectors
+        # One layer over [query, key, query * key], split so that the query's part is computed once a row.
+        hidden = self.from_item(torch.cat([keys, query * keys], 2)) + self.from_query(query)
+        attention = self.score(hidden.relu_()) * items.weights[..., None]
+        return (attention * items.vectors).sum(1, keepdim=True).to(query.dtype)

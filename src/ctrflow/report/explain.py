@@ -9,15 +9,18 @@ from ctrflow.evaluation.metrics import measure
 from ctrflow.export.embeddings import mapped_vectors
 from ctrflow.layout import Array
 from ctrflow.machine import ordered_map, worker_threads
-from ctrflow.models.architecture import Architecture
 from ctrflow.scoring.scorer import Scorer
 
-PAIR_ROWS, BACKGROUND_ROWS = 2000, 64
+PAIR_ROWS = 2000
+BACKGROUND_ROWS = 64
+# The models whose logit holds the FM's pair sum, over the first `embedding_dim` entries of each vector.
+MODELS_WITH_PAIRS = ("fm", "deepfm", "fm_dnn")
 
 
 def importance(scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array) -> list[dict[str, Any]]:
     """How much worse the model gets when one column is shuffled among the rows."""
-    intact, order = measure(labels, scorer.score_typed(rows), weights), np.random.default_rng(0).permutation(len(rows))
+    intact = measure(labels, scorer.score_typed(rows), weights)
+    order = np.random.default_rng(0).permutation(len(rows))
 
     def shuffled(name: str) -> dict[str, Any]:
         figures = measure(labels, scorer.score_typed(rows.with_columns(rows[name].gather(order))), weights)
@@ -34,15 +37,17 @@ def importance(scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array
 
 def pair_strengths(scorer: Scorer, rows: pl.DataFrame) -> list[dict[str, Any]]:
     """How far each pair's <v_i, v_j> varies over the rows, once what either field does alone is taken out."""
-    layout, k = scorer.encoder.layout, Architecture(**scorer.manifest["model"]).pair_dim
-    if not k:
+    model = scorer.manifest["model"]
+    if model["name"] not in MODELS_WITH_PAIRS:
         return []
+    layout = scorer.encoder.layout
     ids, values = scorer.encoder.encode(rows.gather_every(-(-len(rows) // PAIR_ROWS)))
-    slots = mapped_vectors(scorer.bundle, layout)[ids, :k]
-    slots[:, layout.slot_value >= 0] *= values[..., None]
+    slots = mapped_vectors(scorer.bundle, layout)[ids, : model["embedding_dim"]]
+    slots[:, layout.slot_value >= 0] *= values[:, : layout.valued_slots, None]
     vectors = np.add.reduceat(slots, np.unique(layout.slot_field, return_index=True)[1], axis=1)
     vectors -= vectors.mean(0)
-    names, pairs = [field.name for field in layout.fields], []
+    names = [field.name for field in layout.fields]
+    pairs = []
     for first, name in enumerate(names):
         spread = np.einsum("nk,nfk->nf", vectors[:, first], vectors[:, first + 1 :]).std(0)
         pairs += [
@@ -57,7 +62,8 @@ def contributions(scorer: Scorer, rows: pl.DataFrame, background: pl.DataFrame) 
 
     The steps of each order add up to the whole change, so `base` and the contributions add up to the logit.
     """
-    names, rng = scorer.encoder.columns, np.random.default_rng(0)
+    names = scorer.encoder.columns
+    rng = np.random.default_rng(0)
     background = background[rng.permutation(len(background))[:BACKGROUND_ROWS]]
     count = len(background)
     turn = np.stack([rng.permutation(len(names)) for _ in range(count)])

@@ -1,5 +1,6 @@
 """Measure the model on the test rows. This stage always writes its figures; the gate judges them."""
 
+import logging
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -15,10 +16,14 @@ from ctrflow.features.dataset import held_out_rows
 from ctrflow.features.encoder import layout_of, read_features
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import Array, Examples
+from ctrflow.training.architecture import find_models_in
 from ctrflow.training.trained import Trained, weights_hash
 
+logger = logging.getLogger(__name__)
+
 BLOCK_ROWS = 1 << 18
-AUTOMATIC_SLICES, SLICE_VALUES = 3, 12
+AUTOMATIC_SLICES = 3
+SLICE_VALUES = 12
 
 
 def _details(project: Project, labels: Array, scores: Array, weights: Array, every: slice) -> dict[str, Any]:
@@ -46,6 +51,7 @@ def _details(project: Project, labels: Array, scores: Array, weights: Array, eve
 
 def run(project: Project) -> None:
     test = Examples.map(project.encoded / "test")
+    find_models_in(project.source)
     model = Trained.load(project.weights, layout_of(read_features(project.encoded)))
     with TemporaryFile(dir=project.state) as file:
         for start in range(0, len(test), BLOCK_ROWS):
@@ -60,7 +66,7 @@ def run(project: Project) -> None:
     write_json(
         project.report("evaluation"), _details(project, *sample, every) | {"weights": weights_hash(project.weights)}
     )
-    print(
+    logger.info(
         f"Test AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, "
         f"predicted/observed {figures['predicted_over_observed']:.3f}."
     )

@@ -1,5 +1,6 @@
 """Write the bundle, check it against torch, and hold the file that ships to the gate."""
 
+import logging
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -21,9 +22,13 @@ from ctrflow.layout import Examples
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.stages.gate import reject
+from ctrflow.training.architecture import find_models_in
 from ctrflow.training.trained import Trained, weights_hash
 
-PARITY_ROWS, PARITY_BYTES = 4096, 1 << 18
+logger = logging.getLogger(__name__)
+
+PARITY_ROWS = 4096
+PARITY_BYTES = 1 << 18
 
 
 def _lineage(project: Project, info: dict[str, Any]) -> dict[str, Any]:
@@ -46,29 +51,31 @@ def _lineage(project: Project, info: dict[str, Any]) -> dict[str, Any]:
 def _parity(project: Project, model: Trained, scorer: Scorer, test: Examples) -> float:
     """Test rows must score as their arrays do in torch, and so must the start of a raw file."""
     typed = next(held_out_rows(project.encoded, "test")).head(PARITY_ROWS)
-    gap = check_parity(model, test[: len(typed)], scorer.score_typed(scorer.reader.conform(typed)))
+    encoded = scorer.encoder.encode(scorer.reader.conform(typed))
+    gap = check_parity(model, test[: len(typed)], scorer.model.predict(*encoded, "logit"))
     name = read_json(project.validated)["files"][-1]["path"]
     raw = next(scorer.reader.blocks(project.root / name, name, size=PARITY_BYTES))().rows
     unlabelled = Examples(*scorer.encoder.encode(raw), np.zeros(len(raw)), np.ones(len(raw)))
-    return max(gap, check_parity(model, unlabelled, scorer.score_typed(raw)))
+    return max(gap, check_parity(model, unlabelled, scorer.model.predict(unlabelled.ids, unlabelled.values, "logit")))
 
 
 def write_bundle(project: Project, folder: Path) -> dict[str, Any]:
     """Returns what the manifest says of the file that ships: its precision and test figures."""
     info = read_json(project.encoded / "info.json")
+    find_models_in(project.source)
     model = Trained.load(project.weights, layout_of(read_features(project.encoded)))
     train, valid, test = (Examples.map(project.encoded / split) for split in ("train", "valid", "test"))
     folder.mkdir()
     for path in (project.encoded / DESCRIPTION, project.encoded / VOCABULARY, *project.encoded.glob("side-*")):
         shutil.copyfile(path, folder / path.name)
-    write_float_model(model, folder)
+    network = write_float_model(model, folder)
     contents = {"model": asdict(model.architecture), "schema": info["schema"], "profile": info["profile"]}
     shipped: dict[str, Any] = {
         "parity": _parity(project, model, Scorer(Bundle(folder, contents)), test),
         "precision": "float32",
     }
     if project.settings.export.precision == "auto":
-        shipped |= try_int8(model, folder, train, valid)
+        shipped |= try_int8(model, network, folder, train, valid)
     scorer = Scorer(Bundle(folder, contents))
     scores = ordered_map(scorer.score_typed, held_out_rows(project.encoded, "test"), worker_threads())
     shipped["metrics"] = measure(test.labels, np.concatenate(list(scores)), test.weights)
@@ -95,4 +102,6 @@ def run(project: Project) -> None:
         if reasons := objections(shipped["metrics"], project.settings.gate):
             raise reject([f"As exported: {reason}" for reason in reasons])
     write_json(project.report("export"), shipped)
-    print(f"Exported models/candidate in {shipped['precision']}; its test AUC is {shipped['metrics']['auc']:.4f}.")
+    logger.info(
+        f"Exported models/candidate in {shipped['precision']}; its test AUC is {shipped['metrics']['auc']:.4f}."
+    )

@@ -1,33 +1,45 @@
 """Fit the model, and keep the weights that did best on the validation rows."""
 
+import logging
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ctrflow.config.project import Project
 from ctrflow.features.encoder import DESCRIPTION, VOCABULARY, layout_of, read_features
 from ctrflow.files import atomic, file_hash, fingerprint, read_json, remove, write_json
 from ctrflow.layout import Examples
+from ctrflow.training.architecture import find_models_in
 from ctrflow.training.loop import Job
-from ctrflow.training.planning import SEARCHED, Outcome, best_of, distill, search
-from ctrflow.training.team import Team
+from ctrflow.training.network import Network
+from ctrflow.training.planning import first_plan
+from ctrflow.training.process_group import ProcessGroup
+from ctrflow.training.search import SEARCHED, Trial, best_of, search_and_distill
 from ctrflow.training.trained import Trained
 
+logger = logging.getLogger(__name__)
 
-def load_job(project: Project, checkpoints: Path | None = None, team: Team | None = None, warm: bool = True) -> Job:
-    info, settings = read_json(project.encoded / "info.json"), project.settings.train
-    parent = Trained.load(project.parent, layout_of(read_features(project.parent))) if warm and info["parent"] else None
+
+def load_job(
+    project: Project, checkpoints: Path | None = None, group: ProcessGroup | None = None, warm: bool = True
+) -> Job:
+    find_models_in(project.source)
+    info = read_json(project.encoded / "info.json")
+    parent = None
+    if warm and info["parent"]:
+        parent = Trained.load(project.parent, layout_of(read_features(project.parent)))
     return Job(
         layout_of(read_features(project.encoded)),
         Examples.map(project.encoded / "train"),
         Examples.map(project.encoded / "valid"),
         logit_offset=info["logit_offset"],
-        calibrate=settings.calibrate,
+        calibrate=project.settings.train.calibrate,
         parent=parent,
         window_rows=info["window_rows"] if parent else None,
         checkpoints=checkpoints,
-        checkpoint_seconds=settings.checkpoint_seconds,
-        team=team or Team(),
+        checkpoint_seconds=project.settings.train.checkpoint_seconds,
+        group=group or ProcessGroup(),
     )
 
 
@@ -46,45 +58,61 @@ def _checkpoint_folder(project: Project) -> Path:
     return folder
 
 
-def train_and_save(project: Project, checkpoints: Path, team: Team) -> None:
-    """What each worker runs. The first one writes the results."""
-    job, settings, leads = load_job(project, checkpoints, team), project.settings, team.rank == 0
-    done: list[Outcome] = []
+def _check_export(job: Job, project: Project) -> None:
+    """A user's model is exported once untrained, so that no training is spent on one that can't ship."""
+    architecture = first_plan(job, project.settings.model, project.settings.train).architecture
+    if not architecture.is_built_in:
+        from ctrflow.export.tracing import export_network
 
-    def note(outcome: Outcome) -> None:
-        done.append(outcome)
-        if leads:
-            record = outcome.record
-            print(
-                f"Run {len(done)}: validation logloss {outcome.loss:.4f} at epoch {record.best['epoch']:.1f}, "
-                f"{record.rows_seen / record.seconds:,.0f} rows/s."
-            )
+        export_network(Network(job.layout, architecture, job.labels).eval(), architecture.name)
 
-    runs = search(job, settings.model, settings.train, note)
-    best, student = best_of(runs), distill(job, runs, note) if settings.train.distill else None
-    outcome = student or best
-    if not leads:
-        return
-    with atomic(project.weights) as draft:
-        outcome.model.save(draft)
-    info = read_json(project.encoded / "info.json")
-    rows_seen, seconds = sum(run.record.rows_seen for run in done), sum(run.record.seconds for run in done)
-    report = {
+
+def _report(job: Job, shipped: Trial, trials: list[Trial], all_runs: list[Trial]) -> dict[str, Any]:
+    rows_seen = sum(run.state.rows_seen for run in all_runs)
+    seconds = sum(run.state.seconds for run in all_runs)
+    best = best_of(trials)
+    model = shipped.model
+    return {
         "rows_seen": rows_seen,
         "seconds": seconds,
         "rows_per_second": rows_seen / seconds,
-        "best_epoch": best.record.best["epoch"],
-        "valid_logloss": outcome.loss,
-        "distilled": student is not None,
+        "best_epoch": best.state.best.epoch,
+        "valid_logloss": shipped.loss,
+        "distilled": shipped is not best,
         "warm_start": job.parent is not None,
-        "chosen": asdict(outcome.model.architecture) | asdict(outcome.model.recipe) | info["chosen"],
-        "calibration": {"scale": outcome.model.scale, "shift": outcome.model.shift},
-        "search": [{key: run.plan[key] for key in SEARCHED} | {"valid_logloss": run.loss} for run in runs],
-        "workers": team.workers,
-        "bytes_sent_per_step": team.bytes_sent // max(team.steps, 1),
+        "chosen": asdict(model.architecture) | asdict(model.recipe),
+        "calibration": {"scale": model.scale, "shift": model.shift},
+        "search": [
+            {key: trial.plan.values()[key] for key in SEARCHED} | {"valid_logloss": trial.loss} for trial in trials
+        ],
+        "workers": job.group.workers,
+        "bytes_sent_per_step": job.group.bytes_sent // max(job.group.steps, 1),
     }
+
+
+def train_and_save(project: Project, checkpoints: Path, group: ProcessGroup) -> None:
+    """What each worker runs. The first one writes the results."""
+    job = load_job(project, checkpoints, group)
+    _check_export(job, project)
+    all_runs: list[Trial] = []
+
+    def note(run: Trial) -> None:
+        all_runs.append(run)
+        if group.rank == 0:
+            logger.info(
+                f"Run {len(all_runs)}: validation logloss {run.loss:.4f} at epoch {run.state.best.epoch:.1f}, "
+                f"{run.state.rows_seen / run.state.seconds:,.0f} rows/s."
+            )
+
+    shipped, trials = search_and_distill(job, project.settings.model, project.settings.train, note)
+    if group.rank != 0:
+        return
+    with atomic(project.weights) as draft:
+        shipped.model.save(draft)
+    report = _report(job, shipped, trials, all_runs)
+    report["chosen"] |= read_json(project.encoded / "info.json")["chosen"]
     write_json(project.report("train"), report)
-    write_json(project.report("history"), best.record.history)
+    write_json(project.report("history"), [asdict(validation) for validation in best_of(trials).state.history])
 
 
 def run(project: Project) -> None:
@@ -94,5 +122,5 @@ def run(project: Project) -> None:
 
         run_workers(partial(train_and_save, project, checkpoints), project.settings, project.state / "ray")
     else:
-        train_and_save(project, checkpoints, Team())
+        train_and_save(project, checkpoints, ProcessGroup())
     remove(project.checkpoints)

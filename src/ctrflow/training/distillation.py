@@ -9,18 +9,31 @@ from ctrflow.layout import Examples
 from ctrflow.training.loop import Job
 from ctrflow.training.trained import Trained
 
-LESSON_ROWS, LESSON_CELLS, SWAPPED_SHARE = 400_000, 30_000_000, 0.15
+MOST_ROWS = 400_000
+MOST_CELLS = 30_000_000
+MOST_COPIES = 16
+SWAPPED_SHARE = 0.15
 
 
-def lessons(job: Job, teachers: list[Trained], seed: int) -> Examples:
+def distillation_set(job: Job, teachers: list[Trained], seed: int) -> Examples:
     """The training rows, and copies with some fields taken from other rows, labelled with the teachers' mean."""
-    train, layout, rng = job.train, job.layout, np.random.default_rng(seed)
-    count = max(len(train), min(LESSON_ROWS, LESSON_CELLS // layout.slots, 16 * len(train)))
-    rows, donors = train[np.arange(count) % len(train)], train[rng.integers(len(train), size=count)]
-    swapped = (rng.random((count, len(layout.fields)), np.float32) < SWAPPED_SHARE)[:, layout.slot_field]
-    swapped[: len(train)] = False
-    np.copyto(rows.ids, donors.ids, where=swapped)
-    np.copyto(rows.values, donors.values, where=swapped[:, layout.slot_value >= 0])
-    # The student learns the training rows' odds; the correction for sampling is applied to it afterwards.
-    scores = sum(sigmoid(teacher.logits(rows) - job.logit_offset) for teacher in teachers)
-    return replace(rows, labels=np.float32(1 / len(teachers)) * np.asarray(scores, np.float32))
+    train, layout = job.train, job.layout
+    rng = np.random.default_rng(seed)
+    count = max(len(train), min(MOST_ROWS, MOST_CELLS // layout.slots, MOST_COPIES * len(train)))
+    examples = train[np.arange(count) % len(train)]
+    donors = train[rng.integers(len(train), size=count)]
+
+    swapped_fields = rng.random((count, len(layout.fields)), np.float32) < SWAPPED_SHARE
+    swapped_fields[: len(train)] = False
+    swapped = swapped_fields[:, layout.slot_field]
+    np.copyto(examples.ids, donors.ids, where=swapped)
+    lists = slice(layout.valued_slots)
+    np.copyto(examples.values[:, lists], donors.values[:, lists], where=swapped[:, layout.slot_value >= 0])
+
+    scores = np.zeros((count, job.labels))
+    for teacher in teachers:
+        logits = teacher.all_logits(examples)
+        # The student learns the training rows' odds; the correction for sampling is applied to it afterwards.
+        logits[:, 0] -= job.logit_offset
+        scores += sigmoid(logits)
+    return replace(examples, labels=(scores / len(teachers)).astype(np.float32))

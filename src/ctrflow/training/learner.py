@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,104 +10,125 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.swa_utils import update_bn
 
+from ctrflow.embeddings.store import STATE_COLUMNS
 from ctrflow.layout import Array, Examples, Layout
-from ctrflow.models.architecture import Architecture
-from ctrflow.models.network import Network
-from ctrflow.training.adam import Adam
+from ctrflow.training.architecture import Architecture
 from ctrflow.training.batches import Batch
-from ctrflow.training.recipe import VECTOR_SCALE, WEIGHT_RATE, Recipe
-from ctrflow.training.table import STATE_COLUMNS, TableOperations, operations
-from ctrflow.training.team import DistributedTeam, Team
+from ctrflow.training.cuda_graph import CapturedStep
+from ctrflow.training.network import Network
+from ctrflow.training.prediction import embedded_blocks, fastest_store, predict
+from ctrflow.training.process_group import DistributedGroup, ProcessGroup
+from ctrflow.training.recipe import Recipe
 
-PREDICTION_CELLS = 160_000
-
-
-def pooled_blocks(
-    ops: TableOperations, table: Tensor, network: Network, examples: Examples
-) -> Iterator[tuple[Tensor, Tensor]]:
-    curves, size = network.curves(), min(8192, max(256, PREDICTION_CELLS // examples.ids.shape[1]))
-    for start in range(0, len(examples), size):
-        block = examples[start : start + size]
-        yield ops.pool(
-            table, curves, *(torch.tensor(array, device=table.device) for array in (block.ids, block.values))
-        )
-
-
-@torch.no_grad()
-def predict(ops: TableOperations, table: Tensor, network: Network, examples: Examples) -> Array:
-    """Logits, in float32, from a network in evaluation mode."""
-    logits = [network(*pooled) for pooled in pooled_blocks(ops, table, network, examples)]
-    return torch.cat(logits).cpu().numpy() if logits else np.empty(0, np.float32)
+INITIAL_VECTOR_STD = 0.001
+# First-order weights learn at this share of the vectors' rate.
+FIRST_ORDER_RATE_SCALE = 0.3
+ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 def _zeros(rows: int, columns: int, device: str) -> Tensor:
+    if device != "cpu":
+        return torch.zeros(rows, columns, device=device)
     # NumPy asks for huge pages, which make random reads of a large table much faster.
-    return (
-        torch.from_numpy(np.zeros((rows, columns), np.float32))
-        if device == "cpu"
-        else torch.zeros(rows, columns, device=device)
-    )
+    return torch.from_numpy(np.zeros((rows, columns), np.float32))
+
+
+def _losses(branches: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
+    """The prediction's logloss, and the loss to minimise, which adds each branch's distance from the prediction."""
+
+    def logloss(logits: Tensor, targets: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(logits, targets, batch.weights[:, None])
+
+    if len(branches) == 1:
+        loss = logloss(branches[0], batch.labels)
+        return loss, loss
+    mean = torch.stack(branches).mean(0)
+    loss = logloss(mean, batch.labels)
+    consensus = mean.detach().sigmoid()
+    return loss, sum((logloss(branch, consensus) for branch in branches), loss)
 
 
 class Learner:
     def __init__(
-        self, layout: Layout, architecture: Architecture, recipe: Recipe, click_rate: float, team: Team
+        self, layout: Layout, architecture: Architecture, recipe: Recipe, base_rates: list[float], group: ProcessGroup
     ) -> None:
-        self.recipe, self.team, self.fields, self.width = recipe, team, len(layout.fields), 1 + architecture.vector_dim
-        device, self.on_cpu = recipe.device, recipe.device == "cpu"
+        """`base_rates` is each label's share of positives, where the bias starts."""
+        self.recipe = recipe
+        self.group = group
+        device = recipe.device
+        self.on_cpu = device == "cpu"
+
         torch.manual_seed(recipe.seed)
-        self.network = Network(layout, architecture).to(device)
-        self.network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
-        self.table = _zeros(layout.table_rows, self.width + STATE_COLUMNS, device)
+        self.network = Network(layout, architecture, len(base_rates)).to(device)
+        self.network.bias.data.copy_(torch.tensor([math.log(rate / (1 - rate)) for rate in base_rates]))
+        self.spec = spec = self.network.spec
+        self.table = _zeros(layout.table_rows, spec.width + STATE_COLUMNS, device)
         for rows in self.table.split(1 << 20):
-            rows[:, 1 : self.width] = torch.randn(len(rows), self.width - 1) * VECTOR_SCALE
-        self.average_table = _zeros(layout.table_rows, self.width, device).copy_(self.table[:, : self.width])
+            rows[:, spec.labels : spec.width] = torch.randn(len(rows), spec.dim) * INITIAL_VECTOR_STD
+        self.average_table = _zeros(layout.table_rows, spec.width, device).copy_(self.weights)
         self.average_network = copy.deepcopy(self.network).eval()
-        if self.on_cpu and self.network.mlp and architecture.activation == "relu" and not architecture.batch_norm:
-            from ctrflow.training.live_units import LiveMlp  # A GPU host need not have Numba.
 
-            self.network.mlp = LiveMlp(*self.network.mlp)
-        precision = recipe.precision if architecture.wiring.deep else "float32"
-        self.ops = operations(layout, architecture, device, getattr(torch, precision))
-        self._evaluation_ops = operations(layout, architecture, device)
+        self._in_bfloat16 = recipe.precision == "bfloat16" and self.network.model.is_deep
+        self.store = fastest_store(spec, device, torch.bfloat16 if self._in_bfloat16 else torch.float32)
+        self._evaluation_store = fastest_store(spec, device)
+
         # Rates are tensors, so that a captured step sees them change.
-        self._full_rates = torch.tensor(
-            [WEIGHT_RATE * recipe.table_learning_rate, recipe.table_learning_rate, recipe.learning_rate], device=device
-        )
+        table_rates = [FIRST_ORDER_RATE_SCALE * recipe.table_learning_rate, recipe.table_learning_rate]
+        self._full_rates = torch.tensor([*table_rates, recipe.learning_rate], device=device)
         self._rates = self._full_rates.clone()
-        self.optimizer = Adam(self.network.named_parameters(), self._rates[2])
+        # A group reads its row counts back in every step, and a user's model might too. A graph can't hold that.
+        captured = not self.on_cpu and architecture.is_built_in and not isinstance(group, DistributedGroup)
+        self._parameters = list(self.network.parameters())
+        self.optimizer = torch.optim.Adam(self._parameters, self._rates[2], fused=True, capturable=captured)
         self.loss_sum = torch.zeros((), device=device)
-        # A team reads its row counts back in every step, which a graph can't hold.
-        capture = not self.on_cpu and not isinstance(team, DistributedTeam)
-        self.step: Callable[[Batch], None] = _Captured(self._step) if capture else self._step
+        self.step: Callable[[Batch], None] = CapturedStep(self._step) if captured else self._step
 
-    def set_pace(self, pace: float) -> None:
-        torch.mul(self._full_rates, pace, out=self._rates)
+    @property
+    def weights(self) -> Tensor:
+        """The table without its optimiser's state."""
+        return self.table[:, : self.spec.width]
 
-    def warm_up(self, batch: Batch) -> None:
-        """Compile or load the kernels. Nothing is changed."""
+    def scale_learning_rates(self, scale: float) -> None:
+        torch.mul(self._full_rates, scale, out=self._rates)
+
+    def moments(self) -> dict[str, Tensor]:
+        """Adam's state, under names such as `bias.exp_avg`."""
+        return {
+            f"{name}.{part}": value
+            for name, parameter in self.network.named_parameters()
+            for part, value in self.optimizer.state.get(parameter, {}).items()
+        }
+
+    def load_moments(self, moments: dict[str, Tensor]) -> None:
+        for name, parameter in self.network.named_parameters():
+            if f"{name}.step" in moments:
+                state = {part: moments[f"{name}.{part}"].to(parameter.device, copy=True) for part in ADAM_STATE}
+                self.optimizer.state[parameter] = state
+
+    def warm_up(self, examples: Examples) -> None:
+        """Compile or load the kernels, so that this is not timed as training. Nothing is changed."""
         if self.on_cpu:
-            self.ops.pool(self.table, self.network.curves(), *batch[:2])[1].sum().backward()
-            rows, gradients = self.ops.gradients()
-            self.ops.update(self.table, rows[:0], gradients[:0], self._rates, 1)
+            ids, values = torch.tensor(examples.ids), torch.tensor(examples.values)
+            self.store.look_up(self.table, self.network.curves(), ids, values)
+            rows, gradients = self.store.gradients()
+            self.store.update(self.table, rows[:0], gradients[:0], self._rates, 1)
 
     def _step(self, batch: Batch) -> None:
-        ids, values, labels, weights = batch
-        self.network.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         curves = self.network.curves()
-        vectors, low_order = self.ops.pool(self.table, curves, ids, values)
-        with torch.autocast(
-            self.table.device.type, torch.bfloat16, self.recipe.precision == "bfloat16", cache_enabled=False
-        ):
-            logits = self.network(vectors, low_order)
-        loss = binary_cross_entropy_with_logits(logits, labels, weights) / self.team.workers
-        loss.backward()
-        self.loss_sum += loss.detach()
-        self.team.add_up([parameter.grad for parameter in self.network.parameters() if parameter.grad is not None])
-        rows, gradients = self.team.merge_rows(*self.ops.gradients())
-        curve_gradient = self.ops.update(
-            self.table, rows, gradients, self._rates[:2], len(ids) * self.team.workers * self.fields
-        )
+        embedded = self.store.look_up(self.table, curves, batch.ids, batch.values)
+        with torch.autocast(self.table.device.type, torch.bfloat16, self._in_bfloat16, cache_enabled=False):
+            branches = self.network.branches(embedded)
+        logloss, loss = _losses(branches, batch)
+        workers = self.group.workers
+        (loss / workers).backward()
+        self.loss_sum.add_(logloss.detach(), alpha=1 / workers)
+
+        self.group.all_reduce([parameter.grad for parameter in self._parameters if parameter.grad is not None])
+        rows, gradients = self.group.merge_rows(*self.store.gradients())
+        terms = len(batch.ids) * workers * self.network.shape.fields
+        curve_gradient = self.store.update(self.table, rows, gradients, self._rates[:2], terms)
         if len(curves):
             curves.backward(curve_gradient)
         self.optimizer.step()
@@ -115,49 +136,21 @@ class Learner:
     @torch.no_grad()
     def sweep(self, decay: float, share: float) -> None:
         """Shrink every row by exp(-decay), and move the average by `share` towards the weights."""
-        for rows, average in zip(
-            self.table[:, : self.width].split(1 << 15), self.average_table.split(1 << 15), strict=True
-        ):
+        # In blocks, so that a row is still in the cache for its second use.
+        for rows, average in zip(self.weights.split(1 << 15), self.average_table.split(1 << 15), strict=True):
             average.lerp_(rows.mul_(math.exp(-decay)), share)
-        for average, live in zip(self.average_network.parameters(), self.network.parameters(), strict=True):
+        for average, live in zip(self.average_network.parameters(), self._parameters, strict=True):
             average.lerp_(live, share)
+        for average, live in zip(self.average_network.buffers(), self.network.buffers(), strict=True):
+            average.copy_(live)
 
     @torch.no_grad()
     def measure_batch_norm(self, examples: Examples) -> None:
         """Averaged weights need statistics of their own: an average of the running ones fits no weights."""
-        network = self.average_network
-        blocks = pooled_blocks(self._evaluation_ops, self.average_table, network, examples)
-        inputs = (network.deep_input(vectors) for vectors, _ in blocks if len(vectors) > 1)
-        if network.mlp is not None:
-            torch.manual_seed(self.recipe.seed)
-            update_bn(inputs, network.mlp)
+        blocks = embedded_blocks(self._evaluation_store, self.average_table, self.average_network, examples)
+        torch.manual_seed(self.recipe.seed)
+        update_bn((x for x in blocks if len(x.fields) > 1), self.average_network)
 
     def predict(self, examples: Examples) -> Array:
-        return predict(self._evaluation_ops, self.average_table, self.average_network, examples)
-
-
-class _Captured:
-    """A step that, after a few plain runs, is replayed as one CUDA graph."""
-
-    PLAIN_RUNS = 3
-
-    def __init__(self, step: Callable[[Batch], None]) -> None:
-        self.step, self.runs = step, 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-
-    def __call__(self, batch: Batch) -> None:
-        self.runs += 1
-        if self.runs <= self.PLAIN_RUNS:
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                self.step(batch)
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return
-        if self.runs == self.PLAIN_RUNS + 1:
-            self.inputs = tuple(tensor.clone() for tensor in batch)
-            # The loading threads go on copying meanwhile.
-            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
-                self.step(self.inputs)
-        for fixed, tensor in zip(self.inputs, batch, strict=True):
-            fixed.copy_(tensor)
-        self.graph.replay()
+        """The averaged weights' logits, (rows, labels)."""
+        return predict(self._evaluation_store, self.average_table, self.average_network, examples)

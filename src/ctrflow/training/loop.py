@@ -1,8 +1,9 @@
-"""The one training loop: on a CPU, on CUDA, alone or in a team."""
+"""The one training loop: on a CPU or on CUDA, alone or in a process group."""
 
+import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,25 +15,31 @@ from ctrflow.errors import UsageError
 from ctrflow.evaluation.calibration import calibrate
 from ctrflow.evaluation.metrics import measure, sigmoid
 from ctrflow.files import atomic, fingerprint
-from ctrflow.layout import UNKNOWN, Array, Examples, Layout
-from ctrflow.models.architecture import Architecture
-from ctrflow.training.batches import Batches
+from ctrflow.layout import Array, Examples, Layout
+from ctrflow.training.architecture import Architecture
+from ctrflow.training.batches import Batch, Batches
 from ctrflow.training.learner import Learner
+from ctrflow.training.process_group import ProcessGroup
 from ctrflow.training.recipe import Recipe
-from ctrflow.training.team import Team
 from ctrflow.training.trained import Trained
+from ctrflow.training.warm_start import inherit_network, inherit_table
 
-VALIDATION_ROWS, BATCH_NORM_ROWS = 200_000, 4096
-SWEEPS_PER_EPOCH, SWEEPS_PER_CHECK, MOST_STEPS_PER_SWEEP = 16, 8, 256
+logger = logging.getLogger(__name__)
+
+VALIDATION_ROWS = 200_000
+BATCH_NORM_ROWS = 4096
+VALIDATIONS_PER_EPOCH = 2
+SWEEPS_PER_EPOCH = 16
+MOST_STEPS_PER_SWEEP = 256
 # A sweep passes over the whole table, so it waits for one example for every this many rows.
 TABLE_ROWS_PER_EXAMPLE = 10
 # Full rates would shake a warm start out of what its parent had settled on.
-WARM_PACE = 0.25
+WARM_LEARNING_RATE_SCALE = 0.25
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a run needs besides its recipe."""
+    """All that a run needs besides its architecture and recipe."""
 
     layout: Layout
     train: Examples
@@ -46,40 +53,70 @@ class Job:
     """The rows that `table_decay` is spread over, where a warm start trains on only some of them."""
     checkpoints: Path | None = None
     checkpoint_seconds: float = 60.0
-    team: Team = field(default_factory=Team)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
+
+    @property
+    def labels(self) -> int:
+        return self.train.label_columns.shape[1]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """How the averaged weights did at one step, and the calibration that they would ship with."""
+
+    step: int
+    epoch: float
+    train_logloss: float
+    valid_logloss: float
+    valid_auc: float
+    scale: float
+    shift: float
 
 
 @dataclass
-class Record:
-    """Where a run stands."""
-
+class RunState:
     step: int = 0
     sweeps: int = 0
     rows_seen: int = 0
     seconds: float = 0.0
     stopped: bool = False
-    history: list[dict[str, float]] = field(default_factory=list)
+    history: list[Validation] = field(default_factory=list)
 
     @property
-    def best(self) -> dict[str, float]:
-        return min(self.history, key=lambda check: check["valid_logloss"])
+    def best(self) -> Validation:
+        return min(self.history, key=lambda validation: validation.valid_logloss)
+
+
+def _base_rates(examples: Examples) -> list[float]:
+    sample = examples.spread(1 << 20)
+    rates = [np.average(labels, weights=sample.weights + 1e-30) for labels in sample.label_columns.T]
+    return [float(np.clip(rate, 1e-6, 1 - 1e-6)) for rate in rates]
+
+
+def _steps_per_sweep(batches: Batches, table_rows: int) -> int:
+    wanted = min(batches.steps // SWEEPS_PER_EPOCH, MOST_STEPS_PER_SWEEP)
+    affordable = min(table_rows // TABLE_ROWS_PER_EXAMPLE // batches.size, batches.steps)
+    return max(1, wanted, affordable)
 
 
 class Run:
     def __init__(self, job: Job, architecture: Architecture, recipe: Recipe) -> None:
-        self.job, self.architecture, self.recipe, self.record = job, architecture, recipe, Record()
-        self.valid, sample = job.valid.spread(VALIDATION_ROWS), job.train.spread(1 << 20)
-        click_rate = float(np.clip(np.average(sample.labels, weights=sample.weights + 1e-30), 1e-6, 1 - 1e-6))
-        self.learner = Learner(job.layout, architecture, recipe, click_rate, job.team)
-        self.batches = Batches(job.train, job.layout, recipe, job.team.rank, job.team.workers)
+        self.job = job
+        self.architecture = architecture
+        self.recipe = recipe
+        self.state = RunState()
+        self.valid = job.valid.spread(VALIDATION_ROWS)
+        self.learner = Learner(job.layout, architecture, recipe, _base_rates(job.train), job.group)
+        self.batches = Batches(job.train, job.layout, recipe, job.group.rank, job.group.workers)
         self.best_table = torch.empty_like(self.learner.average_table)
         self.best_network: dict[str, torch.Tensor] = {}
-        steps, amortised = self.batches.steps, job.layout.table_rows // TABLE_ROWS_PER_EXAMPLE // self.batches.size
-        self.sweep_steps = max(1, min(steps // SWEEPS_PER_EPOCH, MOST_STEPS_PER_SWEEP), min(amortised, steps))
-        self.check_steps = self.sweep_steps * max(
-            1, round(steps * SWEEPS_PER_CHECK / SWEEPS_PER_EPOCH / self.sweep_steps)
-        )
-        name = fingerprint(asdict(architecture), asdict(recipe), job.team.workers)
+
+        self.total_steps = recipe.max_epochs * self.batches.steps
+        self.sweep_steps = _steps_per_sweep(self.batches, job.layout.table_rows)
+        sweeps_per_validation = max(1, round(self.batches.steps / VALIDATIONS_PER_EPOCH / self.sweep_steps))
+        self.validation_steps = sweeps_per_validation * self.sweep_steps
+
+        name = fingerprint(asdict(architecture), asdict(recipe), job.group.workers)
         self.checkpoint = job.checkpoints and job.checkpoints / f"{name}.pt"
         if self.checkpoint and self.checkpoint.exists():
             self._resume(self.checkpoint)
@@ -87,116 +124,139 @@ class Run:
             self._inherit(job.parent)
 
     def _inherit(self, parent: Trained) -> None:
-        """Known values keep their rows, and a new one starts as its field's "unknown"."""
-        learner = self.learner
-        for new, old in zip(self.job.layout.fields, parent.layout.fields, strict=True):
-            rows = torch.from_numpy(parent.table[old.start : old.start + old.size])
-            learner.table[new.start : new.start + old.size] = rows
-            learner.table[new.start + old.size : new.start + new.size, : learner.width] = rows[UNKNOWN, : learner.width]
-        learner.average_table.copy_(learner.table[:, : learner.width])
-        for network in (learner.network, learner.average_network):
-            network.load_state_dict(parent.network.state_dict(), strict=False)
-        if parent.architecture.name == self.architecture.name:
-            learner.optimizer.load(parent.moments)
-            self.record.sweeps = SWEEPS_PER_EPOCH
+        same_model = parent.architecture.name == self.architecture.name
+        inherit_table(self.learner, parent)
+        inherit_network(self.learner, parent, whole=same_model)
+        if same_model:
+            # The parent's weights count as an epoch of the running average.
+            self.state.sweeps = SWEEPS_PER_EPOCH
 
-    def _tables(self) -> dict[str, torch.Tensor]:
-        return {"table": self.learner.table, "average_table": self.learner.average_table, "best_table": self.best_table}
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return {
+            "table": self.learner.table,
+            "average_table": self.learner.average_table,
+            "best_table": self.best_table,
+            "loss_sum": self.learner.loss_sum,
+        }
 
     def _save(self, path: Path) -> None:
-        learner = self.learner
-        networks = {"network": learner.network.state_dict(), "average_network": learner.average_network.state_dict()}
-        state = {
+        rest = {
+            "network": self.learner.network.state_dict(),
+            "average_network": self.learner.average_network.state_dict(),
             "best_network": self.best_network,
-            "moments": learner.optimizer.state,
-            "loss_sum": learner.loss_sum,
-            "record": asdict(self.record),
+            "moments": self.learner.moments(),
+            "state": asdict(self.state),
         }
         with atomic(path) as draft, draft.open("wb") as file:
-            torch.save(self._tables() | networks | state, file)
+            torch.save(self._tensors() | rest, file)
 
     def _resume(self, path: Path) -> None:
         saved: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=True)
-        for name, table in (self._tables() | {"loss_sum": self.learner.loss_sum}).items():
-            table.copy_(saved[name])
+        for name, tensor in self._tensors().items():
+            tensor.copy_(saved[name])
         self.learner.network.load_state_dict(saved["network"])
         self.learner.average_network.load_state_dict(saved["average_network"])
-        self.learner.optimizer.load(saved["moments"])
-        self.best_network, self.record = saved["best_network"], Record(**saved["record"])
-        print(f"Resuming from the checkpoint at step {self.record.step:,}.", flush=True)
+        self.learner.load_moments(saved["moments"])
+        self.best_network = saved["best_network"]
+        history = [Validation(**validation) for validation in saved["state"]["history"]]
+        self.state = RunState(**saved["state"] | {"history": history})
+        logger.info(f"Resuming from the checkpoint at step {self.state.step:,}.")
 
     def _calibration(self, logits: Array) -> tuple[float, float]:
+        """The scale and shift of the logit, which also undo the sampling of the training rows."""
         offset = self.job.logit_offset
-        scale, shift = (
-            calibrate(self.valid.labels, logits + offset, self.valid.weights) if self.job.calibrate else (1.0, 0.0)
-        )
+        if not self.job.calibrate:
+            return 1.0, offset
+        scale, shift = calibrate(self.valid.clicks, logits + offset, self.valid.weights)
         return scale, shift + scale * offset
 
-    def _check(self) -> None:
+    def _train_logloss(self) -> float:
+        """The mean since the last validation."""
+        loss_sum, history = self.learner.loss_sum, self.state.history
+        self.job.group.all_reduce([loss_sum])
+        mean = loss_sum.item() / (self.state.step - (history[-1].step if history else 0))
+        loss_sum.zero_()
+        return mean
+
+    def _validate(self) -> None:
         """Judge the averaged weights as they would ship, and keep them if they are the best so far."""
-        record, learner, team = self.record, self.learner, self.job.team
+        state, learner, group = self.state, self.learner, self.job.group
+        epoch = state.step / self.batches.steps
         learner.measure_batch_norm(self.job.train.spread(BATCH_NORM_ROWS))
-        logits, epoch = learner.predict(self.valid), record.step / self.batches.steps
-        team.add_up([learner.loss_sum])
-        steps = record.step - (record.history[-1]["step"] if record.history else 0)
-        train_loss = learner.loss_sum.item() / steps
-        learner.loss_sum.zero_()
-        if not (math.isfinite(train_loss) and np.isfinite(logits).all()):
+        logits = learner.predict(self.valid)[:, 0]
+        train_logloss = self._train_logloss()
+        if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):
             raise UsageError(
                 f"The loss became NaN by epoch {epoch:.2f}, so training stopped. "
                 "Lower train.learning_rate and train.table_learning_rate."
             )
         scale, shift = self._calibration(logits)
-        figures = measure(self.valid.labels, sigmoid(scale * logits + shift), self.valid.weights)
+        figures = measure(self.valid.clicks, sigmoid(scale * logits + shift), self.valid.weights)
         # Workers on unlike processors must still agree on when to stop.
-        loss = torch.tensor(figures["logloss"] / team.workers, dtype=torch.float64, device=learner.table.device)
-        team.add_up([loss])
-        check = {"step": record.step, "epoch": epoch, "train_logloss": train_loss, "valid_logloss": loss.item()}
-        record.history.append(check | {"valid_auc": figures["auc"], "scale": scale, "shift": shift})
-        if record.best is record.history[-1]:
+        logloss = torch.tensor(figures["logloss"] / group.workers, dtype=torch.float64, device=learner.table.device)
+        group.all_reduce([logloss])
+        state.history.append(Validation(state.step, epoch, train_logloss, logloss.item(), figures["auc"], scale, shift))
+        if state.best is state.history[-1]:
             self.best_table.copy_(learner.average_table)
             self.best_network = {name: value.clone() for name, value in learner.average_network.state_dict().items()}
-        record.stopped = epoch - record.best["epoch"] >= self.recipe.patience
+        state.stopped = epoch - state.best.epoch >= self.recipe.patience
 
-    def train(self, advance: Callable[[int], None], on_check: Callable[[Record], None]) -> None:
-        job, recipe, record, learner, batches = self.job, self.recipe, self.record, self.learner, self.batches
-        total, saved = recipe.max_epochs * batches.steps, time.perf_counter()
-        stream = batches.starting_at(record.step)
-        learner.warm_up(tuple(torch.tensor(array[:2]) for array in (job.train.ids, job.train.values)))
-        while record.step < total and not record.stopped:
-            # Seeding here lets a resumed run draw the dropout that an unbroken one would.
-            torch.manual_seed(int(np.random.default_rng([recipe.seed, job.team.rank, record.step]).integers(2**62)))
-            started, decay = time.perf_counter(), 0.0
-            for step in range(record.step, min(record.step + self.sweep_steps, total)):
-                pace = min(1.0, (1 - step / total) / recipe.cooldown) if recipe.cooldown else 1.0
-                pace *= WARM_PACE if job.window_rows else 1
-                learner.set_pace(pace)
-                learner.step(next(stream))
-                rows = min(batches.size, len(job.train) - step % batches.steps * batches.size)
-                decay += pace * recipe.table_decay * rows / (job.window_rows or len(job.train))
-                record.step, record.rows_seen = step + 1, record.rows_seen + rows
-                advance(rows)
-            record.sweeps += 1
-            # A share that falls as 1 / sweeps keeps the average over a fixed part of the run, however long.
-            learner.sweep(decay, 1 / (1 + (record.sweeps - 1) * recipe.averaging))
-            checking = (job.stops_early and record.step % self.check_steps == 0) or record.step == total
-            if checking and not learner.on_cpu:
+    def _learning_rate_scale(self, step: int) -> float:
+        cooldown = self.recipe.cooldown
+        scale = min(1.0, (1 - step / self.total_steps) / cooldown) if cooldown else 1.0
+        return scale * WARM_LEARNING_RATE_SCALE if self.job.window_rows else scale
+
+    def _steps_and_sweep(self, stream: Iterator[Batch], advance: Callable[[int], None]) -> None:
+        job, recipe, state, batches = self.job, self.recipe, self.state, self.batches
+        # Seeding here lets a resumed run draw the dropout that an unbroken one would.
+        torch.manual_seed(int(np.random.default_rng([recipe.seed, job.group.rank, state.step]).integers(2**62)))
+        decay = 0.0
+        for step in range(state.step, min(state.step + self.sweep_steps, self.total_steps)):
+            scale = self._learning_rate_scale(step)
+            self.learner.scale_learning_rates(scale)
+            self.learner.step(next(stream))
+            new_rows = min(batches.size, len(job.train) - step % batches.steps * batches.size)
+            decay += scale * recipe.table_decay * new_rows / (job.window_rows or len(job.train))
+            state.step += 1
+            state.rows_seen += new_rows
+            advance(new_rows)
+        state.sweeps += 1
+        # A share that falls as 1 / sweeps keeps the average over a fixed part of the run, however long.
+        self.learner.sweep(decay, 1 / (1 + (state.sweeps - 1) * recipe.averaging))
+
+    def train(self, advance: Callable[[int], None], on_validation: Callable[[RunState], None]) -> None:
+        job, state = self.job, self.state
+        saved_at = time.perf_counter()
+        stream = self.batches.starting_at(state.step)
+        self.learner.warm_up(job.train[:2])
+        while state.step < self.total_steps and not state.stopped:
+            started = time.perf_counter()
+            self._steps_and_sweep(stream, advance)
+            validates = state.step == self.total_steps or (job.stops_early and state.step % self.validation_steps == 0)
+            if validates and not self.learner.on_cpu:
                 torch.cuda.synchronize()
-            record.seconds += time.perf_counter() - started
-            if checking:
-                self._check()
-                on_check(record)
-            if self.checkpoint and job.team.rank == 0 and time.perf_counter() - saved >= job.checkpoint_seconds:
+            state.seconds += time.perf_counter() - started
+            if validates:
+                self._validate()
+                on_validation(state)
+            if self.checkpoint and job.group.rank == 0 and time.perf_counter() - saved_at >= job.checkpoint_seconds:
                 self._save(self.checkpoint)
-                saved = time.perf_counter()
+                saved_at = time.perf_counter()
 
     def result(self) -> Trained:
-        learner, best = self.learner, self.record.best
-        learner.table[:, : learner.width] = self.best_table
+        learner = self.learner
+        learner.weights.copy_(self.best_table)
         learner.average_network.load_state_dict(self.best_network)
-        moments = {name: value.cpu() for name, value in learner.optimizer.state.items()}
-        weights = learner.table.cpu().numpy(), learner.average_network.cpu(), moments
-        return Trained(self.job.layout, self.architecture, self.recipe, *weights, best["scale"], best["shift"])
+        return Trained(
+            self.job.layout,
+            self.architecture,
+            self.recipe,
+            table=learner.table.cpu().numpy(),
+            network=learner.average_network.cpu(),
+            moments={name: value.cpu() for name, value in learner.moments().items()},
+            scale=self.state.best.scale,
+            shift=self.state.best.shift,
+        )
 
 
 def fit(
@@ -204,15 +264,14 @@ def fit(
     architecture: Architecture,
     recipe: Recipe,
     advance: Callable[[int], None] = lambda rows: None,
-    on_check: Callable[[Record], None] = lambda record: None,
-) -> tuple[Trained, Record]:
-    earlier = Record()
-    if architecture.wiring.starts_from_fm and not job.parent:
-        parent, earlier = fit(job, replace(architecture, name="fm"), recipe, advance)
+    on_validation: Callable[[RunState], None] = lambda state: None,
+) -> tuple[Trained, RunState]:
+    pretraining = RunState()
+    if (first := architecture.model_class.pretrained_by) and not job.parent:
+        parent, pretraining = fit(job, replace(architecture, name=first, options={}), recipe, advance)
         job = replace(job, parent=parent)
     run = Run(job, architecture, recipe)
-    run.train(advance, on_check)
-    record = run.record
-    return run.result(), replace(
-        record, seconds=record.seconds + earlier.seconds, rows_seen=record.rows_seen + earlier.rows_seen
-    )
+    run.train(advance, on_validation)
+    run.state.seconds += pretraining.seconds
+    run.state.rows_seen += pretraining.rows_seen
+    return run.result(), run.state

@@ -6,9 +6,11 @@ from ctrflow.machine import memory_bytes
 WORKING_BYTES = 1 << 30
 
 
-def check_memory(table_rows: int, vector_dim: int, available: int | None = None) -> None:
-    # The weights with two columns of optimiser state, their average, and the best so far.
-    needed, available = 4 * table_rows * (3 * (1 + vector_dim) + 2) + WORKING_BYTES, available or memory_bytes()
+def check_memory(table_rows: int, vector_dim: int, available: int | None = None, labels: int = 1) -> None:
+    # Three copies: the weights, their average and the best so far. The first has two columns of optimiser state.
+    floats_per_row = 3 * (labels + vector_dim) + 2
+    needed = 4 * table_rows * floats_per_row + WORKING_BYTES
+    available = available or memory_bytes()
     if needed > available:
         raise UsageError(
             f"Training a table of {table_rows:,} rows needs {needed / 1e9:.1f} GB, "

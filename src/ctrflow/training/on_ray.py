@@ -1,6 +1,8 @@
 """Run the training loop on each worker of Ray Train."""
 
+import logging
 import os
+import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +14,7 @@ from ctrflow.cluster import connect
 from ctrflow.config.settings import Settings
 from ctrflow.errors import CtrflowError, UsageError, error_for
 from ctrflow.files import read_json_or, remove, write_json
-from ctrflow.training.team import DistributedTeam, Team
+from ctrflow.training.process_group import DistributedGroup, ProcessGroup
 
 RESTARTS = 3
 
@@ -32,9 +34,26 @@ def _trainer_class() -> Any:
     return Trainer
 
 
-def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path) -> None:
+def _cores_per_worker(node_cores: list[float], workers: int) -> int:
+    """The most that still leaves room for every worker."""
+    for cores in range(int(max(node_cores)), 1, -1):
+        if sum(available // cores for available in node_cores) >= workers:
+            return cores
+    return 1
+
+
+def _log_to_driver() -> None:
+    """Ray passes on what a worker prints."""
+    logger = logging.getLogger("ctrflow")
+    logger.handlers = [logging.StreamHandler(sys.stdout)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def run_workers(work: Callable[[ProcessGroup], None], settings: Settings, storage: Path) -> None:
     """After a worker is lost Ray restarts them all, and `work` resumes from its own last checkpoint."""
-    workers, refusal = settings.ray.workers, storage / "refusal.json"
+    workers = settings.ray.workers
+    refusal = storage / "refusal.json"
     resources = connect(settings.ray.address, workers).cluster_resources()
     from ray.train import FailureConfig, RunConfig, ScalingConfig, get_context
     from ray.train.collective import broadcast_from_rank_zero
@@ -47,20 +66,21 @@ def run_workers(work: Callable[[Team], None], settings: Settings, storage: Path)
             f"ray.workers is {workers}, but the cluster has {available:g} {'CUDA devices' if on_gpus else 'CPUs'}."
         )
     nodes = [node["Resources"].get("CPU", 0) for node in connect(settings.ray.address).nodes() if node["Alive"]]
-    cores = max(
-        count
-        for count in range(1, int(max(nodes)) + 1)
-        if count == 1 or sum(cpus // count for cpus in nodes) >= workers
-    )
+    cores = _cores_per_worker(nodes, workers)
 
     def worker() -> None:
+        _log_to_driver()
+        if not on_gpus:
+            # Or `device: auto` would put every worker of a node on its first card.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         # Workers meet through a file. TorchTrainer's TCP meeting point asks a DNS server for each one's name.
         meeting = storage / broadcast_from_rank_zero(uuid.uuid4().hex)
-        rank, backend = get_context().get_world_rank(), "nccl" if on_gpus else "gloo"
+        rank = get_context().get_world_rank()
+        backend = "nccl" if on_gpus else "gloo"
         store = distributed.FileStore(str(meeting), workers)  # type: ignore[attr-defined]
         distributed.init_process_group(backend, store=store, rank=rank, world_size=workers)
         try:
-            work(DistributedTeam())
+            work(DistributedGroup())
         except CtrflowError as error:  # No restart would mend it.
             write_json(refusal, [error.exit_code, str(error)])
 

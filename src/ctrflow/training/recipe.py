@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass
 
-# The table's step, which `TorchTable.update` defines.
-MEMORY = 0.9
-FLOOR = 4.0
-WEIGHT_RATE = 0.3
+import torch
 
-VECTOR_SCALE = 0.001
-# In training this share of ids is replaced with "unknown", so that every field learns that vector.
-UNKNOWN_SHARE = 0.002
+_CPU = torch.cpu.get_capabilities()
+CPU_HAS_BFLOAT16 = bool(_CPU.get("avx512_bf16") or _CPU.get("amx_bf16"))
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrflow.embeddings.store import Store
+from ctrflow.embeddings.torch_store import TorchStore
+from ctrflow.errors import UsageError
 from ctrflow.files import file_hash, fingerprint, read_json, write_json
 from ctrflow.layout import Array, Examples, Layout
-from ctrflow.models.architecture import Architecture
-from ctrflow.models.network import Network
-from ctrflow.training.learner import pooled_blocks, predict
+from ctrflow.training.architecture import Architecture
+from ctrflow.training.network import Network
+from ctrflow.training.prediction import fastest_store, predict
 from ctrflow.training.recipe import Recipe
-from ctrflow.training.table import KernelTable, TorchTable
 
-FORMAT_VERSION = 1
-TABLE, DENSE, DESCRIPTION = "table.npy", "dense.safetensors", "model.json"
+FORMAT_VERSION = 2
+TABLE = "table.npy"
+DENSE = "dense.safetensors"
+DESCRIPTION = "model.json"
 
 
 def weights_hash(folder: Path) -> str:
     return fingerprint([file_hash(folder / name) for name in (TABLE, DENSE, DESCRIPTION)])
+
+
+def _from_format_1(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Format 1 had the MLP beside the bias, a bias with no axis for labels, and other names for Adam's moments."""
+    migrated = {}
+    for name, tensor in tensors.items():
+        if name in ("network/bias", "adam/bias.mean", "adam/bias.square"):
+            tensor = tensor.reshape(1)
+        if name.startswith("adam/"):
+            name = name.replace(".mean", ".exp_avg").replace(".square", ".exp_avg_sq")
+        migrated[name.replace("/mlp.", "/model.mlp.")] = tensor
+    return migrated
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 @dataclass
@@ -33,59 +53,62 @@ class Trained:
     moments: dict[str, Tensor] = field(default_factory=dict)
     scale: float = 1.0
     shift: float = 0.0
-    """With `scale`, what calibration and the correction for sampling do to the logit."""
+    """With `scale`, what calibration and the correction for sampling do to the click's logit."""
+
+    def all_logits(self, examples: Examples, store: Store | None = None) -> Array:
+        """(rows, labels)"""
+        store = store or fastest_store(self.network.spec, "cpu")
+        logits = predict(store, torch.from_numpy(self.table), self.network, examples)
+        logits[:, 0] = self.scale * logits[:, 0] + self.shift
+        return logits
 
     def logits(self, examples: Examples) -> Array:
-        ops = KernelTable(self.layout, self.architecture)
-        return self.scale * predict(ops, torch.from_numpy(self.table), self.network, examples) + self.shift
+        """(rows,): the click's"""
+        return self.all_logits(examples)[:, 0]
 
     def reference_logits(self, examples: Examples) -> Array:
         """The same through torch operators alone."""
-        ops = TorchTable(self.layout, self.architecture)
-        return self.scale * predict(ops, torch.from_numpy(self.table), self.network, examples) + self.shift
-
-    @torch.no_grad()
-    def deep_input(self, examples: Examples) -> Tensor:
-        blocks = pooled_blocks(
-            TorchTable(self.layout, self.architecture), torch.from_numpy(self.table), self.network, examples
-        )
-        return torch.cat([self.network.deep_input(vectors) for vectors, _ in blocks])
+        return self.all_logits(examples, TorchStore(self.network.spec))[:, 0]
 
     def save(self, folder: Path) -> None:
         from safetensors.torch import save  # Training alone needs only torch and NumPy.
 
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / TABLE, self.table)
-        groups = {"network": self.network.state_dict(), "adam": self.moments}
-        (folder / DENSE).write_bytes(
-            save({f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()})
-        )
-        settings = {"architecture": asdict(self.architecture), "recipe": asdict(self.recipe)}
-        write_json(
-            folder / DESCRIPTION,
-            {"format_version": FORMAT_VERSION, **settings, "scale": self.scale, "shift": self.shift},
-        )
+        tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        tensors |= {f"adam/{name}": tensor for name, tensor in self.moments.items()}
+        # Copies, because safetensors refuses the shared memory of tied weights.
+        (folder / DENSE).write_bytes(save({name: tensor.contiguous().clone() for name, tensor in tensors.items()}))
+        description = {
+            "format_version": FORMAT_VERSION,
+            "architecture": asdict(self.architecture),
+            "recipe": asdict(self.recipe),
+            "scale": self.scale,
+            "shift": self.shift,
+        }
+        write_json(folder / DESCRIPTION, description)
 
     @classmethod
     def load(cls, folder: Path, layout: Layout) -> "Trained":
         from safetensors.torch import load_file
 
-        saved, dense = read_json(folder / DESCRIPTION), load_file(folder / DENSE)
+        saved = read_json(folder / DESCRIPTION)
+        if saved["format_version"] > FORMAT_VERSION:
+            raise UsageError(f"The weights in {folder} are of a newer format than this release's. Upgrade ctrflow.")
+        tensors = load_file(folder / DENSE)
+        if saved["format_version"] == 1:
+            tensors = _from_format_1(tensors)
         architecture = Architecture(**saved["architecture"] | {"hidden": tuple(saved["architecture"]["hidden"])})
-
-        def group(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): value for name, value in dense.items() if name.startswith(prefix)}
-
-        network = Network(layout, architecture).eval()
-        network.load_state_dict(group("network/"))
+        network = Network(layout, architecture, labels=len(tensors["network/bias"])).eval()
+        try:
+            network.load_state_dict(_under("network/", tensors))
+        except RuntimeError as error:
+            raise UsageError(
+                f"The weights in {folder} do not fit {architecture.name} as it is now. Train it again with "
+                f"`dvc repro`, and with encode.warm_start off for that run.\n{error}"
+            ) from None
         table = np.asarray(np.load(folder / TABLE, mmap_mode="c"))
+        recipe = Recipe(**saved["recipe"])
         return cls(
-            layout,
-            architecture,
-            Recipe(**saved["recipe"]),
-            table,
-            network,
-            group("adam/"),
-            saved["scale"],
-            saved["shift"],
+            layout, architecture, recipe, table, network, _under("adam/", tensors), saved["scale"], saved["shift"]
         )
