@@ -1,0 +1,91 @@
+"""What each of a model's columns takes, and which cell of a refused request is at fault.
+
+The reader's own messages send their reader to a file or to the settings. A server's caller has neither.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ctrflow.data.names import match_names
+from ctrflow.data.schema import MAX_CELL_BYTES, MAX_LIST_LENGTH, Column
+from ctrflow.errors import CtrflowError, DataError, suggest
+from ctrflow.scoring.scorer import Scorer
+from ctrflow.serving.candidates import Candidates
+from ctrflow.serving.messages import Refusal
+
+Item = TypeVar("Item")
+
+
+def input_columns(scorer: Scorer) -> list[Column]:
+    """Those of `scorer.columns`, and those that a side table fills in unless a request gives them."""
+    return [column for column in scorer.reader.schema.columns if column.type != "extra"]
+
+
+def what_it_takes(column: Column) -> str:
+    match column.type:
+        case "number":
+            return "a number"
+        case "time" if column.format:
+            return f"a time in the format {column.format}"
+        case "time":
+            return "a time such as 2024-01-31T08:00:00Z, or seconds since 1970"
+        case "list":
+            items = "id:number pairs" if column.weighted else "ids"
+            return f"a list of up to {MAX_LIST_LENGTH:,} {items}, or one text with {column.separator!r} between them"
+        case "text":
+            return f"one id, as a whole number or up to {MAX_CELL_BYTES >> 20} MiB of text"
+    return f"a {column.type}"
+
+
+def refusal_for(scorer: Scorer, candidates: Candidates, error: CtrflowError) -> Refusal:
+    """Why the scorer raised `error`, in the request's own terms."""
+    columns = {column.name: column for column in input_columns(scorer)}
+    try:
+        in_rows = match_names(list(columns), candidates.row_names(), "rows")
+        in_context = match_names(list(columns), candidates.context, "context")
+    except DataError as ambiguity:
+        return Refusal(422, str(ambiguity))
+    for name in columns:
+        if name in in_rows and name in in_context:
+            return Refusal(422, f"Column '{name}' is in both the context and the rows. Send it in one.", column=name)
+    spellings = in_rows | in_context
+    if absent := [name for name in scorer.columns if name not in spellings]:
+        unread = {*candidates.row_names(), *candidates.context} - set(spellings.values())
+        listed = ", ".join(f"'{name}'" for name in absent[:10])
+        message = f"The request has no column {listed}.{suggest(absent[0], sorted(unread)[:1000])}"
+        return Refusal(422, f"{message} Send it in the rows or the context, as null if unknown.", column=absent[0])
+
+    blank = dict.fromkeys(spellings.values())
+
+    def are_readable(records: Sequence[dict[str, Any]]) -> bool:
+        try:
+            scorer.score([blank | record for record in records], allow_drift=True)
+        except CtrflowError:
+            return False
+        return True
+
+    records = candidates.records(range(len(candidates)))
+    if are_readable(records):
+        return Refusal(422, str(error))
+    row = _first_bad(records, are_readable)
+    cells = [(own, records[row].get(own)) for own in spellings.values()]
+    name = list(spellings)[_first_bad(cells, lambda some: are_readable([dict(some)]))]
+    value = json.dumps(records[row].get(spellings[name]), ensure_ascii=False)[:60]
+    problem = f"column '{name}' can't take {value}. Send {what_it_takes(columns[name])}, or null."
+    if name in in_context:
+        return Refusal(422, f"context: {problem}", column=name)
+    return Refusal(422, f"row {row}: {problem}", row=row, column=name)
+
+
+def _first_bad(items: Sequence[Item], are_good: Callable[[Sequence[Item]], bool]) -> int:
+    """By halving, which in all costs about one pass over the items."""
+    start = 0
+    end = len(items)
+    while end - start > 1:
+        middle = (start + end) // 2
+        if are_good(items[start:middle]):
+            start = middle
+        else:
+            end = middle
+    return start

@@ -1,0 +1,91 @@
+"""What both protocols ask of a worker: score these candidates with the model that is being served."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ctrflow.data.names import plain_name
+from ctrflow.errors import CtrflowError
+from ctrflow.layout import Array
+from ctrflow.scoring.scorer import Scorer
+from ctrflow.serving.candidates import Candidates
+from ctrflow.serving.columns import refusal_for
+from ctrflow.serving.drift import DriftSample
+from ctrflow.serving.following import Publication
+from ctrflow.serving.messages import Refusal
+from ctrflow.serving.metrics import Metrics
+from ctrflow.serving.options import ServerOptions
+from ctrflow.serving.score_log import IMPRESSION_ID, ScoreLog, label_impressions
+
+
+@dataclass
+class ServedModel:
+    publication: Publication
+    scorer: Scorer
+    drift: DriftSample
+    list_columns: frozenset[str]
+
+    @classmethod
+    def load(cls, publication: Publication, runtime: Path) -> "ServedModel":
+        scorer = publication.load(runtime)
+        list_columns = frozenset(map(plain_name, scorer.reader.schema.names("list")))
+        return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), list_columns)
+
+
+@dataclass(slots=True)
+class Answer:
+    probability: Array
+    version: int | str
+    index: Array | None = None
+    """With a top k: each probability's row in the request."""
+    impression_id: list[str] | None = None
+
+
+class Service:
+    def __init__(self, options: ServerOptions, model: ServedModel) -> None:
+        self.options = options
+        # It is replaced only between requests, so no answer mixes two models.
+        self.model = model
+        self.metrics = Metrics()
+        self.log = ScoreLog(options.log, options.log_seconds) if options.log else None
+
+    def score(self, candidates: Candidates, top: int | None) -> Answer:
+        candidates.check_size()
+        if self.log and IMPRESSION_ID in candidates.context:
+            message = f"Each row needs an '{IMPRESSION_ID}' of its own. Send it in the rows, or leave it to the server."
+            raise Refusal(422, message, column=IMPRESSION_ID)
+        answer = Answer(self._probabilities(candidates), self.model.publication.version)
+        if top is not None:
+            # Stable, so that of two equal rows the earlier comes first.
+            answer.index = np.argsort(-answer.probability, kind="stable")[:top]
+            answer.probability = answer.probability[answer.index]
+        if self.log:
+            answer.impression_id = self._write_log(self.log, candidates, answer)
+        return answer
+
+    def _probabilities(self, candidates: Candidates) -> Array:
+        if not len(candidates):
+            return np.empty(0, np.float32)
+        scorer = self.model.scorer
+        rows = candidates.rows
+        if isinstance(rows, dict) and self.model.list_columns.issuperset(map(plain_name, rows)):
+            # The scorer would take a dict of nothing but list columns for a single row.
+            rows = Candidates(rows, {}).records(range(len(candidates)))
+        try:
+            probabilities = scorer.score(rows, context=candidates.context, allow_drift=True)
+        except CtrflowError as error:
+            raise refusal_for(scorer, candidates, error) from None
+        self.model.drift.take(candidates)
+        self.metrics.rows.inc(len(probabilities))
+        self.metrics.expected_clicks.inc(float(probabilities.sum()))
+        return probabilities
+
+    def _write_log(self, log: ScoreLog, candidates: Candidates, answer: Answer) -> list[str]:
+        """Rows outside the top k are never shown, and would be learnt as ads that nobody clicked."""
+        records = candidates.records(range(len(candidates)) if answer.index is None else answer.index.tolist())
+        columns = tuple(self.model.scorer.reader.schema.names())
+        ids = label_impressions(records, answer.probability.tolist(), answer.version, columns)
+        if records and not log.write(records):
+            self.metrics.unlogged_rows.inc(len(records))
+        return ids
