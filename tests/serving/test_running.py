@@ -40,7 +40,7 @@ def project(tmp_path_factory):
     write(clicks()["ad", "ad_category"].unique(), root / "data/ads.csv")
     settings = {"data.side_tables": [{"path": "data/ads.csv", "key": "ad"}]}
     project = run_stages(make_project(root, impressions(6000), settings))
-    change(project, {"train.seed": 1, "train.warm_start": False})
+    change(project, {"train.seed": 1})
     run_stages(project)
     shell(root, "ctrflow", "promote", 1)
     return project
