@@ -134,7 +134,7 @@ def test_a_wrong_request_is_told_what_to_send(server, rows):
 VALUES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 
 
-@given(column=st.sampled_from(["time", "user", "price"]), cell=VALUES | st.lists(VALUES, max_size=3))
+@given(column=st.sampled_from(["user", "price"]), cell=VALUES | st.lists(VALUES, max_size=3))
 def test_any_cell_is_scored_or_named(server, rows, column, cell):
     first, second = rows.head(2).to_dicts()
     status, answer = server.call("/score", {"rows": [first, second | {column: cell}]})

@@ -4,17 +4,18 @@ The reader's own messages send their reader to a file or to the settings. A serv
 """
 
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
+import pyarrow as pa
+
+from ctrflow.data.cells import RawColumn, convert
+from ctrflow.data.in_memory import cell_text, with_keys
 from ctrflow.data.names import match_names
 from ctrflow.data.schema import MAX_CELL_BYTES, MAX_LIST_LENGTH, Column
 from ctrflow.errors import CtrflowError, DataError, suggest
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.serving.candidates import Candidates
 from ctrflow.serving.messages import Refusal
-
-Item = TypeVar("Item")
 
 
 def input_columns(scorer: Scorer) -> list[Column]:
@@ -56,36 +57,30 @@ def refusal_for(scorer: Scorer, candidates: Candidates, error: CtrflowError) -> 
         message = f"The request has no column {listed}.{suggest(absent[0], sorted(unread)[:1000])}"
         return Refusal(422, f"{message} Send it in the rows or the context, as null if unknown.", column=absent[0])
 
-    blank = dict.fromkeys(spellings.values())
-
-    def are_readable(records: Sequence[dict[str, Any]]) -> bool:
-        try:
-            scorer.score([blank | record for record in records], allow_drift=True)
-        except CtrflowError:
-            return False
-        return True
-
-    records = candidates.records(range(len(candidates)))
-    if are_readable(records):
+    bad_cell = _first_bad_cell(scorer, candidates)
+    if bad_cell is None:
         return Refusal(422, str(error))
-    row = _first_bad(records, are_readable)
-    cells = [(own, records[row].get(own)) for own in spellings.values()]
-    name = list(spellings)[_first_bad(cells, lambda some: are_readable([dict(some)]))]
-    value = json.dumps(records[row].get(spellings[name]), ensure_ascii=False)[:60]
-    problem = f"column '{name}' can't take {value}. Send {what_it_takes(columns[name])}, or null."
+    row, name, value = bad_cell
+    shown = json.dumps(value, ensure_ascii=False)[:60]
+    problem = f"column '{name}' can't take {shown}. Send {what_it_takes(columns[name])}, or null."
     if name in in_context:
         return Refusal(422, f"context: {problem}", column=name)
     return Refusal(422, f"row {row}: {problem}", row=row, column=name)
 
 
-def _first_bad(items: Sequence[Item], are_good: Callable[[Sequence[Item]], bool]) -> int:
-    """By halving, which in all costs about one pass over the items."""
-    start = 0
-    end = len(items)
-    while end - start > 1:
-        middle = (start + end) // 2
-        if are_good(items[start:middle]):
-            start = middle
-        else:
-            end = middle
-    return start
+def _first_bad_cell(scorer: Scorer, candidates: Candidates) -> tuple[int, str, Any] | None:
+    """-> its row, its column and its value."""
+    columns = input_columns(scorer)
+    mark = scorer.reader.schema.format.decimal_mark
+    records = with_keys(candidates.records(range(len(candidates))), [column.name for column in columns], "rows")
+    found = []
+    for column in columns:
+        problems: dict[int, str] = {}
+        cells = pa.array([cell_text(record.get(column.name), mark) for record in records], pa.string())
+        convert(RawColumn(cells, column, mark), problems)
+        if problems:
+            found.append((min(problems), column.name))
+    if not found:
+        return None
+    row, name = min(found)
+    return row, name, records[row].get(name)

@@ -92,7 +92,7 @@ def _example(service: Service) -> Json:
 
 
 def _document(service: Service) -> Json:
-    request_body = _body("Request", "The candidates.") | {"required": True}
+    request_body: Json = _body("Request", "The candidates.") | {"required": True}
     request_body["content"]["application/json"]["example"] = _example(service)
     refusals = {status: _body("Refusal", meaning) for status, meaning in REFUSALS.items()}
     score = {
