@@ -6,7 +6,7 @@ import sys
 import click
 
 from ctrflow import __version__
-from ctrflow.cli import experiments, export, models, pipeline, scoring
+from ctrflow.cli import experiments, export, models, pipeline, scoring, serve
 from ctrflow.errors import CtrflowError
 from ctrflow.machine import keep_freed_memory
 
@@ -15,6 +15,7 @@ COMMANDS = [
     pipeline.run,
     pipeline.schedule,
     scoring.score,
+    serve.serve,
     models.models,
     models.promote,
     models.rollback,

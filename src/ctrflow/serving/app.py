@@ -82,7 +82,7 @@ class App:
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         started = time.perf_counter()
-        request = Request(scope["method"], scope["path"].rstrip("/") or "/", dict(scope["headers"]))
+        request = Request(scope["method"], scope["path"], dict(scope["headers"]))
         route = _find_route(request.path)
         try:
             response = await self._respond(route, request, receive)
