@@ -161,6 +161,21 @@ def test_no_run_undoes_a_rollback(project):
         Registry(project.registry).rollback("")
 
 
+def test_two_machines_that_gave_out_the_same_number_keep_both_versions(project, tmp_path):
+    other = Project(shutil.copytree(project.root, tmp_path / "other"))
+    for seed, machine in enumerate((other, project), 1):
+        change(machine, {"train.seed": seed})
+        run_stages(machine, first="train")
+    rows = clicks(50)
+    ours = ctrflow.load(project.root).score(rows)
+    shutil.copyfile(other.root / "models/registry.json", project.root / "models/registry.json")
+    np.testing.assert_array_equal(ctrflow.load(project.root).score(rows), ours)
+    assert champion(run_stages(project, first="promote")) == 3
+    shutil.copytree(other.registry / "v0002", project.registry / "v0002")
+    assert Registry(project.registry).rollback("") == 2
+    np.testing.assert_array_equal(*(ctrflow.load(machine.root).score(rows) for machine in (project, other)))
+
+
 def test_an_older_window_is_not_promoted(project):
     (project.root / "data/log/day3.csv").unlink()
     assert "ends before" in report(run_stages(project), "promotion")["events"][0]["reasons"][0]

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ctrflow.config.sections.base import Count, Name, NonNegative, Positive, Section, Share, setting
+from ctrflow.config.sections.data import LocalPath
 
 
 class Gate(Section):
@@ -34,8 +35,8 @@ class Report(Section):
 
 class Schedule(Section):
     quiet_seconds: NonNegative = setting(30.0, "A file is ready when unchanged this long, or beside its marker.")
-    inbox: str = setting("inbox", "Folder of files to score.")
-    outbox: str = setting("scores", "Folder for their scores.")
+    inbox: LocalPath = setting("inbox", "Folder of files to score.")
+    outbox: LocalPath = setting("scores", "Folder for their scores.")
     keep: list[Name] = setting([], "Columns to copy beside those scores.")
 
 
