@@ -26,8 +26,6 @@ def before():
         ("evaluation/gate.py", "", "CHANGED = 1", {"gate", "export"}),
         ("training/loop.py", "", "CHANGED = 1", {"train"}),
         ("report/plots.py", "", "CHANGED = 1", set()),
-        ("export/__init__.py", "", "CHANGED = 1", {"export"}),
-        ("export/limits.json", "", "{}", {"export"}),
         ("models/new_model.py", "", "CHANGED = 1", NETWORK),
         ("training/loop.py", "", '# A comment.\n"""A docstring."""', set()),
         ("__init__.py", '__version__ = "', '__version__ = "9', set()),
@@ -63,6 +61,16 @@ def test_every_form_of_import_is_followed(tmp_path, line):
         (tmp_path / "stages/extra.py").write_text(f"LIMIT = {value}")
         found.add(stage_hash("gate", tmp_path))
     assert len(found) == 2
+
+
+@pytest.mark.parametrize("file", ["__init__.py", "limits.json", "tables/sizes.csv"])
+def test_a_packages_own_module_and_its_data_count(tmp_path, file):
+    (tmp_path / "stages/tables").mkdir(parents=True)
+    for name in ("__init__.py", "gate.py"):
+        (tmp_path / "stages" / name).touch()
+    before = stage_hash("gate", tmp_path)
+    (tmp_path / "stages" / file).write_text("[1]")
+    assert stage_hash("gate", tmp_path) != before
 
 
 def test_a_projects_own_code_counts_but_its_comments_do_not(tmp_path):

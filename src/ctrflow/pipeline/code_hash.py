@@ -15,7 +15,7 @@ from pathlib import Path
 from ctrflow.config.loading import fields_of, parse_yaml, sections_in
 from ctrflow.config.settings import Settings
 from ctrflow.config.templates import template_root
-from ctrflow.files import file_hash, fingerprint
+from ctrflow.files import file_hash, fingerprint, read_json_or, write_json
 
 PACKAGE = Path(__file__).parents[1]
 # The stages that build a network. They find its class by name, so no import leads to it.
@@ -207,6 +207,19 @@ def stage_hash(stage: str, package: Path = PACKAGE) -> str:
     if stage in MODEL_STAGES:
         imports += [(f"ctrflow.models.{path.stem}", None) for path in (package / "models").glob("[!_.]*")]
     return _hash_of(imports, package)
+
+
+def stage_hashes(stages: Iterable[str], note: Path) -> dict[str, str]:
+    """Parsing takes most of a second, so the hashes are kept in `note` until a byte of the installation changes."""
+    files = [*sorted(_files_under(PACKAGE)), template_root() / "dvc.yaml"]
+    installation = fingerprint(
+        [(path.name, file_hash(path)) for path in files], {library: _release(library) for library in _LIBRARIES}
+    )
+    known = read_json_or(note, {})
+    if installation not in known:
+        known = {installation: {stage: stage_hash(stage) for stage in stages}}
+        write_json(note, known)
+    return dict(known[installation])
 
 
 def _code_or_contents(path: Path) -> str:

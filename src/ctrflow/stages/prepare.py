@@ -11,7 +11,7 @@ from ctrflow.data.simulator import write_log
 from ctrflow.data.sources import list_files
 from ctrflow.errors import CtrflowError, DataError, UsageError
 from ctrflow.files import fingerprint, read_json_or, write_json, write_text
-from ctrflow.pipeline.code_hash import MODEL_STAGES, code_hash, source_hash, stage_hash
+from ctrflow.pipeline.code_hash import MODEL_STAGES, code_hash, source_hash, stage_hashes
 from ctrflow.pipeline.runner import STAGES, UNATTENDED, in_experiment
 from ctrflow.pipeline.upstream import link_upstream, upstream_outputs
 from ctrflow.pipeline.versioning import track_raw_data
@@ -89,8 +89,7 @@ def _write_code_hashes(project: Project) -> None:
     project.source_hash.unlink(missing_ok=True)
     if own_model:
         write_text(project.source_hash, own_model + "\n")
-    for stage in STAGES[1:]:
-        code = stage_hash(stage)
+    for stage, code in stage_hashes(STAGES[1:], project.state / "code.json").items():
         if own_model and stage in MODEL_STAGES:
             code = fingerprint(code, own_model)
         write_text(project.code / stage, code + "\n")
