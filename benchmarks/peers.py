@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Train and score one peer on CSV files with a header, and print its figures as one JSON line.
 
-    python peers.py fuxictr|rechub|deepctr|lightgbm TRAIN VALID TEST [options]
+    python peers.py fuxictr|rechub|rechub_dcn_v2|deepctr|lightgbm TRAIN VALID TEST [options]
 
 Run it in a virtual environment of its own:
     pip install torch==2.13.0 fuxictr torch-rechub deepctr-torch lightgbm onnx onnxscript onnxruntime
@@ -89,14 +89,18 @@ def fuxictr(args, sizes, train, valid, scratch):
     return predict, batches.rows, batches.seconds
 
 
-def rechub(args, sizes, train, valid, scratch):
+def rechub(args, sizes, train, valid, scratch, cross=False):
     import onnxruntime
     from torch_rechub.basic.features import SparseFeature
-    from torch_rechub.models.ranking import DeepFM
+    from torch_rechub.models.ranking import DCNv2, DeepFM
     from torch_rechub.trainers import CTRTrainer
 
     fields = [SparseFeature(f"f{i}", size, args.dim) for i, size in enumerate(sizes)]
-    model = DeepFM(fields, fields, {"dims": args.hidden, "dropout": args.dropout})
+    mlp = {"dims": args.hidden, "dropout": args.dropout}  # Its MLP always has batch norm.
+    if cross:
+        model = DCNv2(fields, args.cross_layers, mlp, low_rank=args.rank, num_experts=args.experts)
+    else:
+        model = DeepFM(fields, fields, mlp)
     optimizer = {"lr": args.lr, "weight_decay": args.l2}
     trainer = CTRTrainer(
         model, optimizer_params=optimizer, n_epoch=args.epochs, earlystop_patience=2, model_path=scratch
@@ -112,6 +116,11 @@ def rechub(args, sizes, train, valid, scratch):
         return np.concatenate([session.run(None, {f"f{i}": c for i, c in enumerate(b)})[0] for b in blocks])
 
     return predict, batches.rows, batches.seconds
+
+
+def rechub_dcn_v2(*arguments):
+    """With one expert its cross network is the nearest to ctrflow's, and faster than with its default of four."""
+    return rechub(*arguments, cross=True)
 
 
 def deepctr(args, sizes, train, valid, scratch):
@@ -158,7 +167,7 @@ def read_tokens(path, args):
 
 
 def main():
-    peers = {peer.__name__: peer for peer in (fuxictr, rechub, deepctr, lightgbm)}
+    peers = {peer.__name__: peer for peer in (fuxictr, rechub, rechub_dcn_v2, deepctr, lightgbm)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peer", choices=peers)
     for name in ("train", "valid", "test"):
@@ -168,8 +177,9 @@ def main():
     parser.add_argument("--drop", nargs="*", default=[])
     parser.add_argument("--hidden", nargs="+", type=int, default=[400, 400, 400])
     parser.add_argument("--batch-norm", action="store_true")
-    for name, default in {"dim": 10, "batch": 4096, "epochs": 1, "min-count": 10, "seed": 0,
-                          "lr": 1e-3, "l2": 1e-5, "dropout": 0.0}.items():  # fmt: skip
+    defaults = {"dim": 10, "batch": 4096, "epochs": 1, "min-count": 10, "seed": 0, "lr": 1e-3, "l2": 1e-5}
+    defaults |= {"dropout": 0.0, "cross-layers": 2, "rank": 32, "experts": 1}
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()
     torch.manual_seed(args.seed)

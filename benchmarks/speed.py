@@ -1,4 +1,4 @@
-"""ctrflow and the peers in turn, on the reference work: whole commands, and the loops inside them."""
+"""ctrflow and the peers in turn, for one epoch on its default network: whole commands, and the loops inside them."""
 
 import sys
 import time
@@ -8,7 +8,6 @@ from statistics import median
 import torch
 
 from benchmarks.harness import (
-    REFERENCE,
     criteo_like,
     hardware,
     own_split,
@@ -23,7 +22,10 @@ from benchmarks.harness import (
 from ctrflow.config.loading import update_file
 from ctrflow.training.recipe import CPU_HAS_BFLOAT16
 
-FLOP_PER_ROW = 6 * (390 * 400 + 2 * 400 * 400 + 400)
+# All else is left at its default, which at 2 million rows is the network that the peers are given.
+ONE_EPOCH = {"train.max_epochs": 1}
+PEER_OPTIONS = ["--hidden", 256, 128, "--batch-norm", "--batch", 4096, "--min-count", 2]
+FLOP_PER_ROW = 6 * (390 * 256 + 256 * 128 + 128)
 
 
 def ceiling(precision):
@@ -43,11 +45,12 @@ def ceiling(precision):
 def our_round(work, files, score_rows, seen):
     large = {suffix: criteo_like(work, score_rows, 3, suffix) for suffix in ("csv", "parquet")}
     for precision in ["float32"] + ["bfloat16"] * CPU_HAS_BFLOAT16:
-        folder = project(work / "speed", *own_split(*files), settings=REFERENCE | {"train.precision": precision})
+        folder = project(work / "speed", *own_split(*files), settings=ONE_EPOCH | {"train.precision": precision})
         whole = run("dvc", "repro", cwd=folder)
         seen[f"train {precision}"].append(report(folder, "train")["rows_per_second"])
         seen[f"ceiling {precision}"].append(ceiling(precision))
-    seen["whole run"].append(whole.seconds), seen["run memory"].append(whole.peak_mb)
+    seen["whole run"].append(whole.seconds)
+    seen["run memory"].append(whole.peak_mb)
     seen["auc"].append(report(folder, "export")["metrics"]["auc"])
 
     def score(path, *options):
@@ -64,6 +67,9 @@ def our_round(work, files, score_rows, seen):
     update_file(params, {("export", "precision"): "float32"})
     run("ctrflow", "stage", "export", cwd=folder)
     seen["score csv float32"].append(score_rows / score(large["csv"], "--model", "models/candidate").seconds)
+    update_file(params, {("model", "name"): "dcn_v2"})
+    run("ctrflow", "stage", "train", cwd=folder)
+    seen["dcn_v2"].append(report(folder, "train")["rows_per_second"])
 
 
 def main():
@@ -76,7 +82,8 @@ def main():
     files, seen, peers = reference_files(args.work, args.rows), defaultdict(list), defaultdict(list)
     for _ in range(args.rounds):
         for name in args.against:
-            peers[name].append(peer(args.peers, name, *files, "--min-count", 2))
+            peers[name].append(peer(args.peers, name, *files, *PEER_OPTIONS))
+        seen["their dcn_v2"].append(peer(args.peers, "rechub_dcn_v2", *files, *PEER_OPTIONS)["train_rows_per_s"])
         our_round(args.work, files, args.score_rows, seen)
     ours = {key: median(values) for key, values in seen.items()}
     keys = ("train_rows_per_s", "score_rows_per_s", "auc", "seconds", "peak_mb")
@@ -96,6 +103,9 @@ def main():
             show(key, f"{rate:,.0f} rows/s, {share:.0%} of the ceiling", f"{rate / best('train_rows_per_s'):.2f}x")
         elif key.startswith(("score csv", "score parquet")):
             show(key, f"{rate:,.0f} rows/s", f"{rate / best('score_rows_per_s'):.2f}x")
+    show(
+        "train dcn_v2", f"{ours['dcn_v2']:,.0f} rows/s", f"{ours['dcn_v2'] / ours['their dcn_v2']:.2f}x torch-rechub's"
+    )
     show("test AUC", f"{ours['auc']:.4f}", f"{ours['auc'] - best('auc'):+.4f}")
     show(
         "dvc repro",

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 import ctrflow
 from ctrflow.config.project import Project
 from ctrflow.files import file_hash
-from tests.helpers import QUICK, QUICK_OPTIONS, clicks, report, shell
+from tests.helpers import QUICK, QUICK_OPTIONS, change, clicks, report, run_stages, shell
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,19 @@ def test_tune_resumes_writes_the_winner_and_sweeps(project, monkeypatch):
     command(["--trials", "2", "--write"], standalone_mode=False)
     assert report(project, "tune")["trials"] == 4 and "# Rows in a step." in project.params.read_text()
     assert Project(project.root).settings.train.table_decay == report(project, "tune")["best"]["table_decay"]
+
+
+def test_tune_writes_nothing_that_does_worse_after_the_search_and_distillation(project, monkeypatch):
+    from ctrflow.cli.experiments import tune as command
+    from ctrflow.experiments import tune
+
+    change(project, {"train.search_trials": 2, "train.max_epochs": 2})
+    run_stages(project, "encode")
+    monkeypatch.setattr(tune, "tune", lambda *arguments: {("train", "table_decay"): 1000.0})
+    monkeypatch.chdir(project.root)
+    before = file_hash(project.params)
+    command(["--write"], standalone_mode=False)
+    assert file_hash(project.params) == before
 
 
 def test_the_estimator_trains_predicts_and_saves_a_bundle(tmp_path):

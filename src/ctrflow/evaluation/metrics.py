@@ -47,26 +47,27 @@ def auc(labels: Array, scores: Array, weights: Array) -> float:
     area = clicks = others = 0.0
     for positive, negative in _score_ranges(labels, scores, weights):
         area += float(positive @ (others + np.cumsum(negative) - negative / 2))
-        clicks, others = clicks + positive.sum(), others + negative.sum()
+        clicks += positive.sum()
+        others += negative.sum()
     return area / (clicks * others) if clicks and others else math.nan
 
 
 def measure(labels: Array, scores: Array, weights: Array) -> dict[str, float]:
-    sums = np.zeros(8)
+    total = clicks = predicted = loss = np.float64(0)
+    click_squares = other_squares = error_squares = np.float64(0)
+    click_rows = 0
     for y, p, w in _chunks(labels, scores, weights):
         w = w.astype(np.float64)
+        total += w.sum()
+        clicks += w @ y
+        predicted += w @ p
+        loss += w @ row_losses(y, p)
+        click_rows += y.sum()
+        # Standard errors follow the squared weights.
         squares = w * w
-        sums += (
-            w.sum(),
-            w @ y,
-            w @ p,
-            w @ row_losses(y, p),
-            squares @ y,
-            squares @ (1 - y),
-            squares @ (y - p) ** 2,
-            y.sum(),
-        )
-    total, clicks, predicted, loss, click_squares, other_squares, error_squares, click_rows = sums
+        click_squares += squares @ y
+        other_squares += squares @ (1 - y)
+        error_squares += squares @ (y - p) ** 2
     with np.errstate(all="ignore"):
         rate = clicks / total
         baseline = -(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))

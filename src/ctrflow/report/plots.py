@@ -14,12 +14,18 @@ from matplotlib.figure import Figure
 from ctrflow.files import atomic
 
 Points = list[dict[str, Any]]
-BLUE, GREY, HEAT_MAP_FIELDS = "#2563eb", "#8b93a1", 14
+BLUE = "#2563eb"
+GREY = "#8b93a1"
+HEAT_MAP_FIELDS = 14
 # Column names are text: a $ in one must not start a formula. The browser draws the glyphs, of any script.
 _STYLE: Any = {
-    "text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "ctrflow", "font.size": 10,
-    "axes.spines.top": False, "axes.spines.right": False,
-}  # fmt: skip
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ctrflow",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 styled = matplotlib.rc_context(_STYLE)
 
 
@@ -75,7 +81,8 @@ def heat_map(pairs: Points) -> Figure:
             first, second = map(names.index, pair["fields"])
             grid[first, second] = grid[second, first] = pair["strength"]
     figure = Figure((5.4, 4.4), layout="constrained")
-    axes, labels = figure.add_subplot(), ["".join(filter(str.isprintable, name[:22])) for name in names]
+    axes = figure.add_subplot()
+    labels = ["".join(filter(str.isprintable, name[:22])) for name in names]
     figure.colorbar(axes.imshow(grid, cmap="Blues", vmin=0), label="spread in the logit")
     axes.set_xticks(range(len(names)), labels, rotation=60, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), labels)
@@ -85,7 +92,8 @@ def heat_map(pairs: Points) -> Figure:
 @styled
 def comparison_plot(table: dict[str, dict[str, Any]]) -> Figure:
     figure = Figure((11, 1.2 + 0.32 * len(table)), layout="constrained")
-    panels, names = figure.subplots(1, 3, sharey=True), list(table)
+    panels = figure.subplots(1, 3, sharey=True)
+    names = list(table)
     for axes, (key, label) in zip(
         panels, {"auc_difference": "AUC", "logloss_difference": "logloss"}.items(), strict=False
     ):

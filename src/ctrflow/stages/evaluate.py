@@ -31,12 +31,14 @@ def _details(project: Project, labels: Array, scores: Array, weights: Array, eve
     few_valued = [
         f.name for f in read_features(project.encoded) if f.kind == "categorical" and 4 <= f.size <= SLICE_VALUES + 2
     ]
-    names, user = settings.promote.slices or few_valued[:AUTOMATIC_SLICES], settings.report.user
+    names = settings.promote.slices or few_valued[:AUTOMATIC_SLICES]
+    user = settings.report.user
     details = {
         "auc": auc_estimate(labels, scores, weights).summary(),
         "logloss": logloss_estimate(labels, scores, weights).summary(),
     }
-    if not (wanted := list(dict.fromkeys([*names, *filter(None, [user])]))):
+    wanted = list(dict.fromkeys([*names, user] if user else names))
+    if not wanted:
         return details
     columns = pl.concat(held_out_rows(project.encoded, "test", wanted))[every]
     by_slice = [
@@ -58,8 +60,9 @@ def run(project: Project) -> None:
             file.write(sigmoid(model.logits(test[start : start + BLOCK_ROWS])).astype(np.float32).tobytes())
         file.flush()
         scores = np.asarray(np.memmap(file, np.float32, "r"))
-    figures, every = measure(test.labels, scores, test.weights), thinning(len(test))
-    sample = test.labels[every], scores[every], test.weights[every]
+    figures = measure(test.clicks, scores, test.weights)
+    every = thinning(len(test))
+    sample = test.clicks[every], scores[every], test.weights[every]
     write_json(project.report("metrics"), figures | {"simulated": read_json(project.validated)["simulated"]})
     for name, points in curves(*sample).items():
         write_json(project.report(f"curves/{name}"), points)
