@@ -14,7 +14,7 @@ data:
   side_tables: []                    # Tables of users or items, joined by key.
   columns: null                      # Column names, for files that have no header.
   separator: null                    # The separator to try first. null finds it.
-  encoding: null                     # Text encoding, such as cp1251. null finds UTF-8, UTF-16 or cp1252.
+  encoding: null                     # Text encoding, such as cp1252. null is UTF-8. A byte-order mark wins.
   quoted: true                       # false makes " an ordinary character.
   decimal_comma: null                # true: 1.234,5. false: 1234.5. null finds it in files with semicolons.
 
@@ -40,6 +40,12 @@ features:
   latency_ms: {kind: numeric}
   true_probability: {kind: ignore}   # known only in a simulation
 
+# The rates and histories among the features.
+past:
+  every_hours: 24.0                  # How often they are brought up to date.
+  half_life_days: 365.0              # An event counts half as much in a rate after this long.
+  recent_half_life_days: 3.0         # The same for the rate's recent figures.
+
 # What the raw rows must satisfy.
 validate:
   min_rows: 100                      # Fewest rows, over all files.
@@ -48,6 +54,7 @@ validate:
   max_missing: {}                    # Column to the highest share of missing values in a file.
   ranges: {}                         # Numeric column to [lowest, highest].
   allow_leaks: []                    # Columns that may all but give the label away.
+  allow_copies: false                # Accept held-out rows that look like copies of training rows.
   stop_on_broken_feed: true          # Stop when a new file is far from the champion's training data.
   expectations: []                   # Your own Great Expectations: `type`, then its arguments.
 
@@ -56,7 +63,8 @@ split:
   method: auto                       # auto: your own files, else by time, else random.
   valid: 0.1                         # Share of the rows for validation.
   test: 0.1                          # Share of the rows for the test.
-  seed: 0                            # Seed of the random split.
+  seed: 0                            # Seed of the random split, and of encode.keep_negatives.
+  key: null                          # The column, or columns, whose rows a random split keeps together. null uses a row's content.
   test_days: null                    # Test on this many last days, in place of a share.
   train_days: null                   # Use only this many days before the test days.
   label_delay_hours: 0.0             # Leave out the newest hours, whose labels have not settled.
@@ -71,12 +79,13 @@ encode:
 
 # The network.
 model:
-  name: deepfm                       # Which model of the DeepFM paper.
+  name: deepfm                       # A built-in model, or module:Class from the project's src/.
   embedding_dim: 10                  # Length k of each vector.
   hidden: [256, 128]                 # Width of each MLP layer.
   activation: relu                   # Activation of the MLP.
   dropout: auto                      # Share of the MLP's units dropped in training.
   batch_norm: auto                   # Batch norm after each MLP layer.
+  options: {}                        # Settings that only this model has.
 
 # auto follows the data; reports/train.json shows what was chosen.
 train:
@@ -88,7 +97,8 @@ train:
   table_decay: auto                  # Every row shrinks by exp(-table_decay) an epoch.
   cooldown: auto                     # The last share of max_epochs, in which the rates fall to zero.
   averaging: auto                    # About how much of the run so far the kept weights average.
-  search_trials: auto                # Most runs that choose the auto settings; 1 uses the rules alone.
+  search_trials: auto                # Most trials that choose the auto settings; 1 uses the rules alone.
+  distill: true                      # Distil the search's good trials into one network, and ship that.
   calibrate: true                    # Rescale the logit where the validation rows show a need.
   seed: 0                            # Seed of the weights, the shuffle and dropout.
   device: auto                       # auto uses CUDA where there is one.
@@ -105,7 +115,7 @@ gate:
 
 # The ONNX file.
 export:
-  precision: auto                    # auto ships an int8 MLP if it scores the same.
+  precision: auto                    # auto ships int8 linear layers if they score the same.
 
 # When a challenger replaces the champion.
 promote:
@@ -114,6 +124,8 @@ promote:
   calibration_margin: 0.05           # How much further from 1 its predicted over observed may be.
   slices: []                         # Columns in whose common values it must not be clearly worse.
   slice_margin: 0.01                 # Clearly worse: by this share of the slice's logloss.
+  wait_for_approval: false           # A challenger that wins goes live only by `ctrflow promote`.
+  max_held_days: 7                   # The run fails once the challengers of this many days were all held.
   keep: 5                            # Versions that pruning keeps.
 
 # reports/index.html.

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ctrflow.config.loading import fields_of, parse_yaml
 from ctrflow.config.sections.data import FileFormat, SideTable
-from ctrflow.config.sections.features import OPTION_KINDS, Feature
+from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.settings import Settings
 
 
@@ -59,10 +59,17 @@ def _table(prefix: str, fields: dict[str, Any]) -> list[str]:
         notes = field.description
         if len(choices := re.findall(r"'(\w+)'", str(field.annotation))) > 1:
             notes += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
-        if prefix.startswith("features") and key in OPTION_KINDS:
-            notes += f" For kind {', '.join(OPTION_KINDS[key])}."
         rows.append(f"| `{prefix}{key}` | {default.replace('|', '&#124;')} | {notes} |")
     return rows
+
+
+def _kinds() -> list[str]:
+    lines = []
+    for kind, options in OPTIONS.items():
+        lines += ["", f"### kind: {kind}", "", str(options.__doc__)]
+        if own := {key: field for key, field in fields_of(options).items() if key != "kind"}:
+            lines += _table("features.<name>.", own)
+    return lines
 
 
 def settings_page() -> str:
@@ -72,8 +79,8 @@ def settings_page() -> str:
         if name == "engine":
             lines += _table("", {name: field})
             continue
-        section, prefix = (Feature, "features.<column>.") if name == "features" else (field.annotation, f"{name}.")
-        lines += ["", field.description, *_table(prefix, _keys(section))]
+        lines += ["", field.description]
+        lines += _kinds() if name == "features" else _table(f"{name}.", _keys(field.annotation))
         if name == "data":
             lines += _table("data.side_tables[].", _keys(SideTable))
     return "\n".join(lines) + "\n"

@@ -1,12 +1,15 @@
 """The typed form of params.yaml, and the rules that tie its sections together."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from ctrflow.config.sections.base import Name, Section, setting
 from ctrflow.config.sections.data import Data, Simulator
-from ctrflow.config.sections.features import Encode, Feature
+from ctrflow.config.sections.features import OPTIONS, AnyFeature, Encode, IdOptions, Past, Reference
 from ctrflow.config.sections.model import Export, Model, Train
 from ctrflow.config.sections.operation import Gate, Promote, Ray, Report, Schedule
 from ctrflow.config.sections.rows import Split, Validate
@@ -16,7 +19,8 @@ from ctrflow.errors import suggest
 class Settings(Section):
     data: Data = setting(Data(), "Where the log is, and how to read it.")
     simulator: Simulator = setting(Simulator(), "The simulated log, used while data.path is null.")
-    features: dict[Name, Feature] = Field(description="Each column's kind. Columns not listed are not read.")
+    features: dict[Name, AnyFeature] = Field(description="Each column's kind. Columns not listed are not read.")
+    past: Past = setting(Past(), "The rates and histories among the features.")
     validation: Validate = Field(Validate(), alias="validate", description="What the raw rows must satisfy.")
     split: Split = setting(Split(), "Which rows train, validate and test.")
     encode: Encode = setting(Encode(), "Vocabularies, buckets and sampling.")
@@ -34,52 +38,92 @@ class Settings(Section):
     def split_method(self) -> str:
         if self.data.test:
             return "files"
-        return self.split.method if self.split.method != "auto" else "time" if self.data.time else "random"
+        if self.split.method != "auto":
+            return self.split.method
+        return "time" if self.data.time else "random"
+
+    @property
+    def label_delay_seconds(self) -> int:
+        return round(self.split.label_delay_hours * 3600)
+
+    def table_of(self, name: str) -> str:
+        """The feature whose vectors this one reads: itself, unless it shares."""
+        options = self.features[name]
+        return options.share if isinstance(options, IdOptions) and options.share else name
+
+    def _problems_of_roles(self) -> Iterator[str]:
+        data = self.data
+        inputs = {name for name, feature in self.features.items() if feature.kind != "ignore"}
+        if not inputs:
+            yield "features: every column is ignored; give at least one another kind"
+        if data.label in self.features:
+            yield f"features.{data.label}: the label can't be a feature"
+        if data.weight in inputs:
+            yield f"features.{data.weight}: the weight can't be a feature"
+        if data.time in inputs and self.features[data.time].kind != "time":
+            yield f"features.{data.time}: the time column's kind must be time or ignore"
+        for name, feature in self.features.items():
+            if feature.needs_time and not data.time:
+                yield f"features.{name}: kind {feature.kind} needs data.time, to tell what came before each row"
+
+    def _problems_of_data(self) -> Iterator[str]:
+        data = self.data
+        if bool(data.valid) != bool(data.test) or (data.test and not data.path):
+            yield "data.valid and data.test go together, with data.path"
+        if data.positive and data.threshold is not None:
+            yield "data.positive and data.threshold exclude each other"
+        if data.time_format and not data.time:
+            yield "data.time_format needs data.time"
+
+    def _problems_of_split(self) -> Iterator[str]:
+        split = self.split
+        by_time = self.split_method == "time"
+        if self.data.test and split.method != "auto":
+            yield "split.method must be auto when data.valid and data.test are given"
+        if by_time and not self.data.time:
+            yield "split.method: time needs data.time"
+        if split.valid + split.test >= 1:
+            yield "split.valid and split.test must leave rows to train on"
+        if split.train_days and not split.test_days:
+            yield "split.train_days needs split.test_days"
+        uses_times = split.test_days or split.train_days or split.label_delay_hours or self.encode.warm_start
+        if uses_times and not by_time:
+            yield "split's days and hours, and encode.warm_start, need a split by time: set data.time"
+
+    def _references(self) -> Iterator[Reference]:
+        """Every setting that names a feature."""
+        for name, feature in self.features.items():
+            for reference in feature.references():
+                yield replace(reference, option=f"features.{name}.{reference.option}")
+        any_column = tuple(kind for kind, options in OPTIONS.items() if options.column_type)
+        named: list[tuple[str, Iterable[str], tuple[str, ...]]] = [
+            ("validate.ranges", self.validation.ranges, ("numeric",)),
+            ("validate.max_missing", self.validation.max_missing, any_column),
+            ("validate.allow_leaks", self.validation.allow_leaks, any_column),
+            ("promote.slices", self.promote.slices, ("categorical", "ignore")),
+            ("report.user", [self.report.user] if self.report.user else [], ("categorical", "ignore")),
+        ]
+        for option, names, kinds in named:
+            for name in names:
+                yield Reference(option, name, kinds)
+
+    def _problems_of_names(self) -> Iterator[str]:
+        for reference in self._references():
+            known = [name for name, feature in self.features.items() if feature.kind in reference.kinds]
+            if reference.name not in known:
+                kinds = " or ".join(reference.kinds)
+                hint = suggest(reference.name, known)
+                yield f"{reference.option}: '{reference.name}' is not a {kinds} feature.{hint}"
+        for name in self.features:
+            table = self.table_of(name)
+            if self.table_of(table) != table:
+                yield f"features.{name}.share: '{table}' itself shares a table"
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        data, split, by_time = self.data, self.split, self.split_method == "time"
-        timed = split.test_days or split.train_days or split.label_delay_hours or self.encode.warm_start
-        inputs = {name for name, feature in self.features.items() if feature.kind != "ignore"}
-        problems = {
-            "features: every column is ignored; give at least one another kind": not inputs,
-            f"features.{data.label}: the label can't be a feature": data.label in self.features,
-            f"features.{data.weight}: the weight can't be a feature": data.weight in inputs,
-            f"features.{data.time}: the time column's kind must be time or ignore": data.time in inputs
-            and self.features[data.time].kind != "time",
-            "data.valid and data.test go together, with data.path": bool(data.valid) != bool(data.test)
-            or (data.test and not data.path),
-            "data.positive and data.threshold exclude each other": data.positive and data.threshold is not None,
-            "data.time_format needs data.time": data.time_format and not data.time,
-            "split.method must be auto when data.valid and data.test are given": data.test and split.method != "auto",
-            "split.method: time needs data.time": by_time and not data.time,
-            "split.valid and split.test must leave rows to train on": split.valid + split.test >= 1,
-            "split.train_days needs split.test_days": split.train_days and not split.test_days,
-            "split's days and hours, and encode.warm_start, need a split by time: set data.time": timed and not by_time,
-        }
-        for message, found in problems.items():
-            if found:
-                raise ValueError(message)
-        return self
-
-    @model_validator(mode="after")
-    def _named_columns_exist(self) -> Self:
-        def require(key: str, names: Any, *kinds: str) -> None:
-            known = [name for name, feature in self.features.items() if feature.kind in kinds]
-            for name in filter(None, names):
-                if name not in known:
-                    raise ValueError(f"{key}: '{name}' is not a {' or '.join(kinds)} feature.{suggest(name, known)}")
-
-        for name, feature in self.features.items():
-            if feature.kind != "ignore":
-                require(f"features.{name}.columns", feature.columns, "categorical", "numeric")
-                require(f"features.{name}.share", [feature.share], "categorical")
-                if feature.share and self.features[feature.share].share:
-                    raise ValueError(f"features.{name}.share: '{feature.share}' itself shares a table")
-        checks, any_column = self.validation, ("categorical", "numeric", "multi", "time", "ignore")
-        require("validate.ranges", checks.ranges, "numeric")
-        require("validate.max_missing", checks.max_missing, *any_column)
-        require("validate.allow_leaks", checks.allow_leaks, *any_column)
-        require("promote.slices", self.promote.slices, "categorical", "ignore")
-        require("report.user", [self.report.user], "categorical", "ignore")
+        problems = chain(
+            self._problems_of_roles(), self._problems_of_data(), self._problems_of_split(), self._problems_of_names()
+        )
+        if first := next(problems, None):
+            raise ValueError(first)
         return self

@@ -73,15 +73,17 @@ class Schema:
     @classmethod
     def of(cls, settings: "Settings") -> "Schema":
         data = settings.data
-        types = {"categorical": "text", "numeric": "number", "multi": "list", "time": "time", "ignore": "extra"}
         columns = {
-            name: Column(name, types[f.kind], format=f.format, separator=f.separator, weighted=f.weighted)
-            for name, f in settings.features.items()
-            if f.kind != "cross"
+            name: Column(name, feature.column_type, **feature.column_options())
+            for name, feature in settings.features.items()
+            if feature.column_type
         }
-        for table in data.side_tables:
-            if table.key not in columns or columns[table.key].type == "extra":
-                columns[table.key] = Column(table.key, "text")
+        # A key must be there when scoring, even if the model does not see it.
+        keys = [table.key for table in data.side_tables]
+        keys += [reference.name for feature in settings.features.values() for reference in feature.references()]
+        for key in keys:
+            if key not in columns or columns[key].type == "extra":
+                columns[key] = Column(key, "text")
         if data.time:
             own_format = columns[data.time].format if data.time in columns else None
             columns[data.time] = Column(data.time, "time", True, data.time_format or own_format)

@@ -17,6 +17,7 @@ from ctrflow.features.counting import Counts
 from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import DESCRIPTION, Encoder
 from ctrflow.layout import Array, Examples, Layout
+from ctrflow.past.folder import PastFolder
 
 ENCODE_CELLS = 400_000
 HELD_OUT_BLOCK_ROWS = 16_384
@@ -55,6 +56,7 @@ class Dataset:
     """The share of those that training keeps."""
     train_from: int | None
     """In a warm start, older training rows count towards the vocabulary but are not trained on again."""
+    past: PastFolder | None
 
     @property
     def logit_offset(self) -> float:
@@ -84,6 +86,8 @@ class Dataset:
                 pl.lit(file_number(part.source.sha256), pl.Int64).alias(FILE),
                 pl.Series(PLACE, part.first_row + np.arange(part.rows)),
             )
+            if self.past:
+                rows = rows.with_columns(self.past.columns(part))
             if occurrences is not None:
                 rows = rows.with_columns(pl.Series(OCCURRENCE, occurrences[start : start + part.rows]))
             frames.append(rows)

@@ -1,19 +1,22 @@
 """The one encoder, for training and scoring: typed rows to rows of the embedding table."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.hashing import column_hashes, joint_keys
 from ctrflow.features.buckets import as_float32
 from ctrflow.features.kinds import feature_from_json
 from ctrflow.features.kinds.base import Block, Feature
-from ctrflow.features.kinds.multi import list_items as list_items
 from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import RESERVED, Array, Layout
+from ctrflow.past.definition import Definition
+from ctrflow.past.tables import PAST_FILES, PastTable, read_past_until
 
 DESCRIPTION = "encoder.json"
 VOCABULARY = "vocabulary.arrow"
@@ -33,6 +36,15 @@ def read_features(folder: Path) -> list[Feature]:
     return [feature_from_json(saved) for saved in read_json(folder / DESCRIPTION)["features"]]
 
 
+def past_definitions(features: list[Feature]) -> list[Definition]:
+    return list(dict.fromkeys(feature.past for feature in features if feature.past))
+
+
+def encoder_files(folder: Path) -> list[Path]:
+    """All that `Encoder.load` reads."""
+    return [folder / DESCRIPTION, folder / VOCABULARY, *sorted(folder.glob(PAST_FILES))]
+
+
 class Encoder:
     def __init__(self, features: list[Feature], vocabulary: Callable[[str], pl.Series]) -> None:
         """`features` are in the order of `KINDS`. `vocabulary` gives the values of a feature that lists them."""
@@ -40,6 +52,10 @@ class Encoder:
         self.vocabulary = vocabulary
         self.layout = layout_of(features)
         self.vocabularies = Vocabularies([feature.name for feature in features if feature.is_listed], vocabulary)
+        self.definitions = past_definitions(features)
+        self.past_tables: dict[Definition, PastTable] = {}
+        self.past_until: int | None = None
+        """The tables know the labels of the rows before this second."""
         first_slots = np.searchsorted(self.layout.slot_field, np.arange(len(features)))
         self._first_slot = {feature.name: int(slot) for feature, slot in zip(features, first_slots, strict=True)}
         self._starts = np.array([field.start for field in self.layout.fields], np.int32)[self.layout.slot_field]
@@ -61,19 +77,40 @@ class Encoder:
         """-> ids (rows, slots) and values (rows, valued slots)"""
         numbers = np.array([rows[name].to_numpy() for name in self.number_columns])
         text = pl.concat([rows[name] for name in self.text_columns] or [pl.Series([], dtype=pl.String)])
-        return self.encode_stacked(numbers.reshape(len(self.number_columns), len(rows)), text, rows.get_column)
+        # The pipeline's own rows carry their past as of their time. The tables would tell them their own labels.
+        present = [definition for definition in self.definitions if definition.column in rows]
+        past = {definition: rows[definition.column].to_numpy() for definition in present}
+        return self.encode_stacked(numbers.reshape(len(self.number_columns), len(rows)), text, rows.get_column, past)
+
+    def look_up_past(
+        self, definitions: list[Definition], column: Callable[[str], pl.Series]
+    ) -> dict[Definition, Array]:
+        """What the tables hold for each row's keys."""
+        hashes = cache(lambda name: column_hashes(column(name)))
+        past = {}
+        for definition in definitions:
+            keys = joint_keys([hashes(name) for name in definition.by])
+            past[definition] = self.past_tables[definition].look_up(definition, keys)
+        return past
 
     def encode_stacked(
-        self, numbers: Array, text: pl.Series, column: Callable[[str], pl.Series]
+        self,
+        numbers: Array,
+        text: pl.Series,
+        column: Callable[[str], pl.Series],
+        past: dict[Definition, Array] | None = None,
     ) -> tuple[Array, Array]:
         """`numbers` has a row for each of `number_columns`; `text` is `text_columns`, end to end."""
         rows = numbers.shape[1]
         places = np.empty((self.layout.slots, rows), np.int32)
         values = np.empty((rows, self.layout.valued_slots), np.float32)
+        past = past or {}
+        unknown = [definition for definition in self.definitions if definition not in past]
         block = Block(
             column=column,
             numbers=dict(zip(self.number_columns, as_float32(numbers), strict=True)),
             vocabularies=self.vocabularies,
+            past=past | self.look_up_past(unknown, column) if unknown else past,
             places_of=lambda name: places[self._first_slot[name]],
         )
         places[self._text_slots] = self.vocabularies.places(text, self._text_tables, rows)
@@ -104,4 +141,8 @@ class Encoder:
             if feature.is_listed:
                 spans[feature.name] = slice(start, start + feature.size - RESERVED)
                 start += feature.size - RESERVED
-        return cls(features, lambda table: pl.Series(values[spans[table]]))
+        encoder = cls(features, lambda table: pl.Series(values[spans[table]]))
+        encoder.past_until = read_past_until(folder)
+        if encoder.past_until is not None:
+            encoder.past_tables = {definition: PastTable.load(folder, definition) for definition in encoder.definitions}
+        return encoder

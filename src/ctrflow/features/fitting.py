@@ -24,7 +24,7 @@ def planned_features(settings: Settings) -> list[Feature]:
     for kind in KINDS:
         for name, options in settings.features.items():
             if options.kind == kind.made_from:
-                features += kind.plan(name, settings)
+                features += kind.plan(name, options, settings)
     return features
 
 

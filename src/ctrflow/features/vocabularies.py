@@ -5,15 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
+from ctrflow.data.hashing import murmur32
 from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.layout import RESERVED, Array
-
-
-def murmur32(text: pl.Series) -> pl.Series:
-    """MurmurHash3, which onnxruntime has too. Unlike Polars' own hash, it is the same in every release."""
-    import polars_hash  # Most models hash nothing.
-
-    return text.to_frame("text").select(polars_hash.col("text").nchash.murmur32(seed=0)).to_series()
 
 
 class Vocabularies:
@@ -22,6 +16,7 @@ class Vocabularies:
         self.tables = list(tables)
         self.values = values
         self._lookup = Lookup(values(table) for table in tables)
+        self._by_murmur: dict[str, Lookup] = {}
 
     def numbers_of(self, tables: Sequence[str]) -> Array:
         return np.array([self.tables.index(table) for table in tables], int)
@@ -33,3 +28,9 @@ class Vocabularies:
         if text.has_nulls():
             places *= text.is_not_null().to_numpy().reshape(places.shape)  # MISSING is 0.
         return places
+
+    def places_of_hashes(self, murmurs: Array, table: str) -> Array:
+        """The same for values that are known only by their MurmurHash3."""
+        if table not in self._by_murmur:
+            self._by_murmur[table] = Lookup([murmur32(self.values(table))])
+        return self._by_murmur[table].find(hashes(pl.Series(murmurs))[None], np.zeros(1, int))[0] + RESERVED

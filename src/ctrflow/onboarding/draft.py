@@ -4,11 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from ctrflow.config.loading import check_settings
 from ctrflow.data.names import has_time_name, match_names
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
+from ctrflow.data.sources import list_files
 from ctrflow.errors import DataError, UsageError, suggest
+from ctrflow.onboarding.past_proposal import Log, propose_past
 from ctrflow.onboarding.proposal import propose
 from ctrflow.onboarding.sample import Sample, sample_files
 
@@ -33,7 +37,8 @@ class Draft:
 
         label = str(data.get("label", "label"))
         expected = [label] if "label" in data else LABEL_NAMES
-        sample = sample_files(files, Request(FileFormat.of(checked), expected, label))
+        request = Request(FileFormat.of(checked), expected, label)
+        sample = sample_files(files, request)
         source = str(files[0])
         if not sample.cells:
             raise DataError(f"{source}: the file has no rows.")
@@ -48,8 +53,17 @@ class Draft:
             self._propose(sample_files([root / table.path], Request(FileFormat.of(table), [table.key], "")), given)
         if data.get("time"):
             self._use_as_time(data["time"])
-        elif not data.get("test") and given.get("split", {}).get("method") != "random":
-            self._find_time(sample, given)
+        is_random = given.get("split", {}).get("method") == "random"
+        time = data.get("time") or (None if is_random else self._find_time(sample, given))
+        if not time or is_random:
+            return
+        # Only a model that is judged on later rows can show what the past is worth.
+        if data.get("test") and not self._is_later(sample_files(list_files(data["test"], root), request), sample, time):
+            return
+        if not data.get("time"):
+            data["time"] = time
+            self.notes.append(f"The time is '{time}'." if data.get("test") else f"The split is by time, on '{time}'.")
+        self._propose_past(sample, given)
 
     def _find_label(self, sample: Sample, source: str) -> str:
         data = self.raw["data"]
@@ -96,16 +110,46 @@ class Draft:
             features[name] = {"kind": "time"}
             self.reasons[name] = "the time column; gives the hour and the weekday"
 
-    def _find_time(self, sample: Sample, given: dict[str, Any]) -> None:
+    def _find_time(self, sample: Sample, given: dict[str, Any]) -> str | None:
         for name in filter(has_time_name, sample.cells):
             proposed = self.raw["features"].get(name, {})
             if (_given_kind(given, name) or proposed.get("kind")) != "time":
                 continue
-            seconds, _ = sample.convert(name, "time", format=proposed.get("format"))
+            seconds = self._seconds(sample, name)
             if seconds.n_unique() >= 20 and seconds.null_count() < len(seconds) / 100:
-                self.raw["data"]["time"] = name
-                self.notes.append(f"The split is by time, on '{name}'.")
-                return
+                return name
+        return None
+
+    def _seconds(self, sample: Sample, time: str) -> pl.Series:
+        format = self.raw["data"].get("time_format") or self.raw["features"][time].get("format")
+        return sample.convert(time, "time", format=format)[0]
+
+    def _is_later(self, test: Sample, train: Sample, time: str) -> bool:
+        if time not in test.cells:
+            return False
+        start = self._seconds(test, time).quantile(0.01)
+        end = self._seconds(train, time).quantile(0.99)
+        return start is not None and end is not None and start >= end
+
+    def _propose_past(self, sample: Sample, given: dict[str, Any]) -> None:
+        data = self.raw["data"]
+        features = self.raw["features"]
+        if any(_given_kind(given, name) in ("rate", "history") for name in given.get("features", {})):
+            return
+        kinds = {name: _given_kind(given, name) or features[name]["kind"] for name in sample.cells if name in features}
+        lists = [name for name, kind in kinds.items() if kind == "multi"]
+        ids = [sample.convert(name, "extra")[0] for name, kind in kinds.items() if kind == "categorical"]
+        ids += [sample.convert(name, "list")[0].list.join("|") for name in lists]
+        positive = data.get("positive")
+        if positive is not None:
+            positive = list(map(str, positive if isinstance(positive, list) else [positive]))
+        labels, _ = sample.convert(data["label"], "label", positive=positive, threshold=data.get("threshold"))
+        # A column that only some of the sampled files have can't be lined up with the others.
+        whole = pl.DataFrame([column for column in ids if len(column) == len(labels)])
+        for name, proposal in propose_past(Log(self._seconds(sample, data["time"]), labels, whole, lists)).items():
+            if name not in sample.cells and name not in features:
+                features[name] = {"kind": proposal.kind, **proposal.options}
+                self.reasons[name] = proposal.reason
 
 
 def _given_kind(given: dict[str, Any], name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ctrflow.config.loading import Key, assign, check_settings
 from ctrflow.config.presets import PRESETS
+from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.settings import Settings
 from ctrflow.data import simulator
 from ctrflow.data.sources import list_files
@@ -83,5 +84,10 @@ def _take_given_kinds(draft: Draft, given: dict[str, Any], is_preset: bool) -> N
                 # The options that were proposed belong to the proposed kind.
                 features[name] = {}
                 draft.reasons[name] = "as you set it"
-        elif feature["kind"] != "cross" and not is_preset and name != draft.raw["data"]["label"]:
+        elif _needs_column(feature["kind"]) and not is_preset and name != draft.raw["data"]["label"]:
             raise UsageError(f"features.{name}: the files have no such column.{suggest(name, features)}")
+
+
+def _needs_column(kind: object) -> bool:
+    options = OPTIONS.get(str(kind))
+    return options is None or options.column_type is not None

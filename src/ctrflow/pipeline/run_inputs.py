@@ -77,7 +77,7 @@ class RunInputs:
             if column.type not in ("label", "weight") and column.name not in joined
         }
 
-    def _parse(self, files: list[ParsedFile]) -> None:
+    def parse(self, files: list[ParsedFile]) -> None:
         files = list({file.folder: file for file in files}.values())
         if not files:
             return
@@ -97,7 +97,7 @@ class RunInputs:
 
     @cached_property
     def _summarised(self) -> list[ParsedFile]:
-        self._parse([file for file in self.files if not file.has_summary])
+        self.parse([file for file in self.files if not file.has_summary])
         return self.files
 
     @cached_property
@@ -133,12 +133,13 @@ class RunInputs:
                 f"No row's '{self.settings.data.time}' is in the window. Check split.train_days and label_delay_hours."
             )
         self._refuse_absent_columns(files)
-        self._parse([file for file in files if not file.has_rows])
+        self.parse([file for file in files if not file.has_rows])
         return files
 
     @cached_property
     def shards(self) -> list[Shard]:
-        return shards_of(self.in_use, len(self.schema.columns))
+        past_columns = sum(feature.computed_columns for feature in self.settings.features.values())
+        return shards_of(self.in_use, len(self.schema.columns) + past_columns)
 
     def _refuse_absent_columns(self, in_use: list[ParsedFile]) -> None:
         """A feature may be absent only from the files from before it first appeared."""

@@ -17,10 +17,11 @@ from ctrflow.errors import DataError
 from ctrflow.features.counting import Counts
 from ctrflow.features.dataset import Dataset, ShardCounts
 from ctrflow.features.drift import unknown_share
-from ctrflow.features.encoder import Encoder
+from ctrflow.features.encoder import Encoder, past_definitions
 from ctrflow.features.fitting import chosen, fit_encoder, planned_features
 from ctrflow.files import atomic, read_json, remove, write_json
 from ctrflow.layout import Array, Layout
+from ctrflow.past.folder import PastFolder
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.pipeline.summaries import EncodedInfo, Validated
@@ -47,6 +48,15 @@ def _refuse_thin_splits(by_label: Array, inputs: RunInputs) -> None:
                 f"split has {clicks} clicks and {others} non-clicks, and every split needs {LEAST_OF_A_CLASS} of each. "
                 "Add data, or change the shares under split."
             )
+
+
+def _compute_past(inputs: RunInputs, folder: Path) -> PastFolder | None:
+    definitions = past_definitions(planned_features(inputs.settings))
+    if not definitions:
+        return None
+    from ctrflow.pipeline.past import compute_past  # Other projects should not wait for Numba here.
+
+    return compute_past(inputs, definitions, folder)
 
 
 def _fit(inputs: RunInputs, dataset: Dataset, warm: bool) -> tuple[list[ShardCounts], Layout, Schema]:
@@ -94,6 +104,7 @@ def _encode(project: Project, folder: Path) -> EncodedInfo:
         negatives_kept=settings.data.negatives_kept,
         keep_negatives=settings.encode.keep_negatives,
         train_from=train_from,
+        past=_compute_past(inputs, folder),
     )
     dataset.number_repeats(inputs.shards)
     counted, layout, schema = _fit(inputs, dataset, warm=parent is not None)

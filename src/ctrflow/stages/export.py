@@ -16,7 +16,7 @@ from ctrflow.evaluation.gate import objections
 from ctrflow.evaluation.metrics import measure
 from ctrflow.export.bundling import check_parity, try_int8, write_float_model
 from ctrflow.features.dataset import held_out_rows
-from ctrflow.features.encoder import DESCRIPTION, VOCABULARY, layout_of, read_features
+from ctrflow.features.encoder import encoder_files, layout_of, read_features
 from ctrflow.files import atomic, fingerprint, read_json, read_json_or, write_json
 from ctrflow.layout import Examples
 from ctrflow.machine import ordered_map, worker_threads
@@ -66,7 +66,7 @@ def write_bundle(project: Project, folder: Path) -> dict[str, Any]:
     model = Trained.load(project.weights, layout_of(read_features(project.encoded)))
     train, valid, test = (Examples.map(project.encoded / split) for split in ("train", "valid", "test"))
     folder.mkdir()
-    for path in (project.encoded / DESCRIPTION, project.encoded / VOCABULARY, *project.encoded.glob("side-*")):
+    for path in (*encoder_files(project.encoded), *project.encoded.glob("side-*")):
         shutil.copyfile(path, folder / path.name)
     network = write_float_model(model, folder)
     contents = {"model": asdict(model.architecture), "schema": info["schema"], "profile": info["profile"]}

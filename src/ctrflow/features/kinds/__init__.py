@@ -6,10 +6,12 @@ from ctrflow.features.kinds.base import Feature
 from ctrflow.features.kinds.calendar import Hour, Weekday
 from ctrflow.features.kinds.categorical import Categorical
 from ctrflow.features.kinds.cross import Cross
+from ctrflow.features.kinds.history import History
 from ctrflow.features.kinds.multi import Multi
 from ctrflow.features.kinds.numeric import Numeric
+from ctrflow.features.kinds.rate import Rate
 
-KINDS: tuple[type[Feature], ...] = (Numeric, Categorical, Hour, Weekday, Multi, Cross)
+KINDS: tuple[type[Feature], ...] = (Numeric, Rate, Categorical, Hour, Weekday, Multi, History, Cross)
 
 
 def feature_from_json(saved: dict[str, Any]) -> Feature:

@@ -10,6 +10,7 @@ import polars as pl
 from ctrflow.errors import UsageError
 from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.layout import Array, Field
+from ctrflow.past.definition import Definition
 
 if TYPE_CHECKING:
     from ctrflow.config.settings import Settings
@@ -25,6 +26,8 @@ class Block:
     numbers: dict[str, Array]
     """The columns of numbers, as float32 with NaN for missing."""
     vocabularies: Vocabularies
+    past: dict[Definition, Array]
+    """Each rate's and history's values for these rows."""
     places_of: Callable[[str], Array]
     """What an earlier feature was encoded as, by its name."""
 
@@ -60,8 +63,8 @@ class Feature(ABC):
 
     @classmethod
     @abstractmethod
-    def plan(cls, name: str, settings: "Settings") -> Sequence["Feature"]:
-        """The fields that `features.<name>` asks for, before any data is seen."""
+    def plan(cls, name: str, options: Any, settings: "Settings") -> Sequence["Feature"]:
+        """The fields that `features.<name>` asks for, before any data is seen. `options` are its kind's own."""
 
     def values_to_count(self, rows: pl.DataFrame) -> pl.Series | None:
         """What fitting needs the counts of, from some training rows."""
@@ -96,6 +99,11 @@ class Feature(ABC):
         return self.columns
 
     @property
+    def past(self) -> Definition | None:
+        """What the pipeline must compute for it from earlier rows."""
+        return None
+
+    @property
     def owns_table(self) -> bool:
         return self.table == self.name
 
@@ -106,7 +114,7 @@ class Feature(ABC):
 
     @property
     def stack(self) -> str | None:
-        """ "numbers" or "text", if the encoder may convert its column together with others of that type."""
+        """The type, numbers or text, if the encoder may convert its column together with others of that type."""
         return None
 
     def to_json(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.layout import MISSING, RESERVED
 
 if TYPE_CHECKING:
+    from ctrflow.config.sections.features import TimeOptions
     from ctrflow.config.settings import Settings
     from ctrflow.export.standalone import EncoderGraph
 
@@ -24,7 +25,7 @@ class _Cycle(Feature):
     step_at_epoch: ClassVar[int]
 
     @classmethod
-    def plan(cls, name: str, settings: "Settings") -> list[Self]:
+    def plan(cls, name: str, options: "TimeOptions", settings: "Settings") -> list[Self]:
         own_name = f"{name}:{cls.kind}"
         return [cls(name=own_name, columns=[name], table=own_name, size=RESERVED + cls.steps)]
 

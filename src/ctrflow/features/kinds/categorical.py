@@ -1,15 +1,17 @@
 """An id or a keyword: a vector for each common value, or for each bucket of a hash."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
+from ctrflow.data.hashing import murmur32
 from ctrflow.features.kinds.base import Block, Encoded, Feature, numbered
-from ctrflow.features.vocabularies import Vocabularies, murmur32
+from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array
 
 if TYPE_CHECKING:
+    from ctrflow.config.sections.features import CategoricalOptions
     from ctrflow.config.settings import Settings
     from ctrflow.export.standalone import EncoderGraph
     from ctrflow.features.fitting import Fitting
@@ -20,11 +22,12 @@ class Ids(Feature):
     """What single ids and lists of them have in common: a vocabulary or a hash, which they may share."""
 
     @classmethod
-    def reading(cls, table: str, name: str, settings: "Settings") -> Self:
-        """A feature on the vectors of `table`."""
-        buckets = settings.features[table].hash_buckets
+    def reading(cls, table: str, name: str, settings: "Settings", **attributes: Any) -> Self:
+        """A feature on the vectors of the id column `table`, or of the one that it shares."""
+        table = settings.table_of(table)
+        buckets = settings.features[table].declared_rows
         size = RESERVED + buckets if buckets else 0
-        return cls(name=name, columns=[name], table=table, size=size, hashed=bool(buckets))
+        return cls(name=name, columns=[name], table=table, size=size, hashed=bool(buckets), **attributes)
 
     @property
     def is_listed(self) -> bool:
@@ -53,8 +56,8 @@ class Categorical(Ids):
     made_from = "categorical"
 
     @classmethod
-    def plan(cls, name: str, settings: "Settings") -> list[Self]:
-        return [cls.reading(settings.features[name].share or name, name, settings)]
+    def plan(cls, name: str, options: "CategoricalOptions", settings: "Settings") -> list[Self]:
+        return [cls.reading(name, name, settings)]
 
     def values_to_count(self, rows: pl.DataFrame) -> pl.Series | None:
         return None if self.hashed else rows[self.columns[0]]

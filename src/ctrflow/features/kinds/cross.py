@@ -12,6 +12,7 @@ from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.layout import RESERVED, Array
 
 if TYPE_CHECKING:
+    from ctrflow.config.sections.features import CrossOptions
     from ctrflow.config.settings import Settings
     from ctrflow.export.standalone import EncoderGraph
     from ctrflow.features.fitting import Fitting
@@ -46,8 +47,7 @@ class Cross(Feature):
     hash: str = "murmur"
 
     @classmethod
-    def plan(cls, name: str, settings: "Settings") -> list[Self]:
-        options = settings.features[name]
+    def plan(cls, name: str, options: "CrossOptions", settings: "Settings") -> list[Self]:
         size = RESERVED + options.hash_buckets if options.hash_buckets else 0
         return [cls(name=name, columns=options.columns, table=name, size=size)]
 

@@ -12,6 +12,7 @@ from ctrflow.features.kinds.categorical import Ids
 from ctrflow.layout import MISSING, Array
 
 if TYPE_CHECKING:
+    from ctrflow.config.sections.features import MultiOptions
     from ctrflow.config.settings import Settings
     from ctrflow.features.fitting import Fitting
 
@@ -38,9 +39,8 @@ class Multi(Ids):
     mean: bool = True
 
     @classmethod
-    def plan(cls, name: str, settings: "Settings") -> list[Self]:
-        options = settings.features[name]
-        feature = cls.reading(options.share or name, name, settings)
+    def plan(cls, name: str, options: "MultiOptions", settings: "Settings") -> list[Self]:
+        feature = cls.reading(name, name, settings)
         return [replace(feature, slots=options.max_length, mean=options.pooling == "mean", weighted=options.weighted)]
 
     def _last_values(self, lists: pl.Series) -> pl.Series:

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,7 @@ class Numeric(Feature):
     edges: list[float] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def plan(cls, name: str, settings: "Settings") -> list[Self]:
+    def plan(cls, name: str, options: Any, settings: "Settings") -> list[Self]:
         return [cls(name=name, columns=[name], table=name)]
 
     def values_to_count(self, rows: pl.DataFrame) -> pl.Series:

@@ -1,0 +1,85 @@
+"""How often a key was shown and clicked before this row: a numeric field for each measure of that."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+
+from ctrflow.data.times import DAY
+from ctrflow.features.buckets import equal_count_edges, rounded
+from ctrflow.features.kinds.base import Block, Encoded, Feature
+from ctrflow.features.kinds.numeric import Numeric
+from ctrflow.layout import MISSING, RESERVED
+from ctrflow.past.definition import RATE_MEASURES, Definition
+
+if TYPE_CHECKING:
+    from ctrflow.config.settings import Settings
+    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.features.fitting import Fitting
+
+# Finer buckets let the model tell one key from another by its exact counts, and it then overfits.
+MOST_BUCKETS = 16
+LEAST_ROWS_WITH_PAST = 200
+
+
+@dataclass(kw_only=True)
+class Rate(Numeric):
+    kind = "rate"
+    made_from = "rate"
+
+    definition: Definition
+    measure: str
+    learnt: bool = True
+    """If too few training rows had a past, the model knows only "missing", and that is what it is given."""
+
+    @classmethod
+    def plan(cls, name: str, options: Any, settings: "Settings") -> list[Self]:
+        by = options.by
+        definition = Definition(
+            by=tuple(by),
+            period_seconds=settings.past.period_seconds,
+            delay_seconds=settings.label_delay_seconds,
+            half_life_seconds=settings.past.half_life_days * DAY,
+            recent_half_life_seconds=settings.past.recent_half_life_days * DAY,
+        )
+        return [
+            cls(name=f"{name}:{measure}", columns=by, table=f"{name}:{measure}", definition=definition, measure=measure)
+            for measure in RATE_MEASURES
+        ]
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return super().from_json(saved | {"definition": Definition.from_json(saved["definition"])})
+
+    @property
+    def past(self) -> Definition:
+        return self.definition
+
+    @property
+    def stack(self) -> None:
+        return None
+
+    def values_to_count(self, rows: pl.DataFrame) -> pl.Series:
+        values = rows[self.definition.column].to_numpy()[:, RATE_MEASURES.index(self.measure)]
+        return rounded(pl.Series(values, nan_to_null=True))
+
+    def fit(self, fitting: "Fitting") -> Self:
+        inherited = fitting.inherited(self)
+        if inherited and inherited.learnt:
+            return inherited
+        rows_with_past = sum(totals["count"].sum() for totals in fitting.counts.totals(self.table))
+        size = inherited.size if inherited else RESERVED + fitting.numeric_buckets
+        if rows_with_past < LEAST_ROWS_WITH_PAST:
+            return replace(self, size=size, learnt=False)
+        buckets = min(MOST_BUCKETS, size - RESERVED)
+        return replace(self, size=size, edges=equal_count_edges(pl.concat(fitting.counts.totals(self.table)), buckets))
+
+    def encode(self, block: Block) -> Encoded:
+        values = block.past[self.definition][:, RATE_MEASURES.index(self.measure)]
+        if not self.learnt:
+            return Encoded(np.full(len(values), MISSING))
+        return Encoded(self._buckets.places(values.copy()))
+
+    def onnx(self, graph: "EncoderGraph") -> str:
+        return Feature.onnx(self, graph)
