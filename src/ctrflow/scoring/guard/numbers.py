@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrflow.features.drift import bin_sizes
 from ctrflow.features.kinds.numeric import Numeric
 from ctrflow.layout import RESERVED, Array
 from ctrflow.scoring.guard.evidence import Evidence
@@ -33,8 +32,8 @@ class _Training:
 
     @classmethod
     def of(cls, evidence: Evidence, field: int, edges: list[float]) -> "_Training":
-        layout_field = evidence.encoder.layout.fields[field]
-        bin_of_bucket = np.repeat(np.arange(len(sizes := bin_sizes(layout_field))), sizes)[RESERVED:][: len(edges) + 1]
+        first = evidence.encoder.layout.fields[field].start + RESERVED
+        bin_of_bucket = evidence.histogram.bin_of_row[first : first + len(edges) + 1]
         shares = evidence.profile[field][bin_of_bucket] / np.bincount(bin_of_bucket)[bin_of_bucket]
         shares /= max(shares.sum(), 1)
         return cls(np.array(edges), shares[1:], float(shares[0]))
@@ -75,8 +74,10 @@ def number_fault(evidence: Evidence, field: int) -> str | None:
     name = evidence.name(field)
 
     if not len(sizes):
+        # Among a few values, 0 is a code like any other, and the rows may have been chosen by it.
+        is_quantity = len(training.edges) >= WITNESSES
         was_rarely_zero = training.edges[0] > 0 and training.first_share <= TAIL
-        if was_rarely_zero and evidence.independent_rows(field, training.first_share) >= WITNESSES:
+        if is_quantity and was_rarely_zero and evidence.independent_rows(field, training.first_share) >= WITNESSES:
             return f"column '{name}' is 0 in every row, against a typical {training.median:.4g} in training"
         return None
 
