@@ -29,7 +29,9 @@ def cell_text(value: Any, decimal_mark: str = ".") -> str | None:
     """A Python value as a CSV file would hold it."""
     if value is None or type(value) is str:
         return value
-    if _is_list(value):
+    if type(value) is int:
+        return str(value)
+    if type(value) is not float and _is_list(value):
         return json.dumps([cell_text(item) for item in value], ensure_ascii=False)
     text = value.decode() if type(value) is bytes else str(value)
     if text in ("nan", "<NA>", "NaT"):  # NumPy's and pandas' missing values.

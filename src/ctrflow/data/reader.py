@@ -134,8 +134,10 @@ class Reader:
         typed = convert_all(columns, raw.problems)
         for join in self.joins:
             join.fill(typed)
-        absent = pl.Series(pa.nulls(len(raw.lines), pa.string()))
-        rows = pl.DataFrame({name: typed.get(name, absent) for name in self.schema.names()})
+        names = self.schema.names()
+        for name in set(names) - typed.keys():
+            typed[name] = pl.Series(name, pa.nulls(len(raw.lines), pa.string()))
+        rows = pl.DataFrame([typed[name] for name in names])
         bad = {row: f"{place} {raw.lines[row]}: {reason}." for row, reason in raw.problems.items()}
         return Block(rows, pa.table({name: cells[found[name]] for name in keep}), bad, raw.empty_rows)
 

@@ -164,8 +164,10 @@ class Scorer:
         return None if problems.by_row else encoded
 
     def _cells(self, records: Records, keys: list[str]) -> pa.Array:
-        mark = self._decimal_mark
-        return pa.array([cell_text(record.get(key), mark) for key in keys for record in records], pa.string())
+        cells = [record.get(key) for key in keys for record in records]
+        # Most cells are text already, and a call for each would show in the latency.
+        text = [cell if type(cell) is str else cell_text(cell, self._decimal_mark) for cell in cells]
+        return pa.array(text, pa.string())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the bundle's files themselves, so it works anywhere."""

@@ -95,17 +95,21 @@ class JsonLines(RawFile):
         return None
 
     def _may_be_misread(self, block: TextBlock, frame: pl.DataFrame, wanted: list[str]) -> bool:
+        # An absent key may be there in another spelling. Searching for those is slow, so count the nulls first.
+        nulls = sum(column.null_count() for column in frame)
+        lacks_keys = nulls > 0 and nulls != block.content.count(b"null")
+        longest = frame.select(pl.col(pl.String).str.len_bytes().max().fill_null(0)).to_dict(as_series=False)
         signs = []
         for name, column in zip(wanted, frame, strict=True):
             key, type = _key_pattern(column.name), self.source.request.types.get(name)
-            if column.has_nulls():
+            if lacks_keys and column.has_nulls():
                 signs += _other_spellings(column.name)
             if column.name in self.lists:
                 # Polars reads a lone value as a list of one, which would hide its separators.
                 signs.append(key + r'["\d-]')
             elif type == "list":
                 signs.append(key + r"\[")
-            elif type == "text" and column.str.len_bytes().ge(_INEXACT_DIGITS).any():
+            elif type == "text" and longest[column.name][0] >= _INEXACT_DIGITS:
                 # Polars writes the float 1e17 as a whole number, which would pass for an exact id.
                 signs.append(key + r"-?\d+[.eE]")
         if not signs and block.content.isascii():

@@ -15,7 +15,7 @@ from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import Encoder
 from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array
 from ctrflow.scoring.guard.evidence import LEAST_ROWS, WELL_KNOWN, Evidence
-from ctrflow.scoring.guard.id_form import foreign_share
+from ctrflow.scoring.guard.first_look import FirstLook
 from ctrflow.scoring.guard.ids import hashed_id_fault, id_fault, lookalike
 from ctrflow.scoring.guard.missing import missing_fault
 from ctrflow.scoring.guard.numbers import number_fault, shares_moved
@@ -23,8 +23,6 @@ from ctrflow.scoring.guard.sample import Sample
 
 # The others are made from these, or have no value that could be wrong.
 _WATCHED_KINDS = ("numeric", "categorical", "multi", "hour")
-# Where in a batch the first look falls: spread evenly, but with no period that the rows could share.
-_FIRST_LOOK = (np.arange(64) + np.random.default_rng(0).random(64)) / 64
 
 
 def refuse(faults: Iterable[str], source: str, cure: str) -> None:
@@ -44,10 +42,7 @@ class FeedGuard:
         self._forms = {field: forms[feature.name] for field, feature in enumerate(features) if feature.name in forms}
         self._is_watched = np.array([feature.kind in _WATCHED_KINDS for feature in features])
         self._is_numeric = np.array([feature.kind == "numeric" for feature in features])
-        shares = self.profile / np.maximum(self.profile.sum(1, keepdims=True), 1)
-        # Laxer than the faults' own limits, since the first look is at few rows.
-        self._suspect_missing = np.minimum(shares[:, MISSING] + 0.3, 1)
-        self._was_known = shares[:, UNKNOWN] < WELL_KNOWN
+        self._first_look = FirstLook(encoder, self.histogram, self.profile, self._forms)
 
     def evidence(self, sample: Sample) -> Evidence:
         rows = sample.rows()
@@ -63,7 +58,7 @@ class FeedGuard:
         """For a batch that is already encoded. A sound one costs only a look at a few of its rows."""
         if len(rows) < LEAST_ROWS:
             return []
-        suspects = self._suspects(rows, ids, values)
+        suspects = [field for field in self._first_look.suspects(rows, ids, values) if self._is_watched[field]]
         evidence = Evidence(self.encoder, self.histogram, self.profile, rows, len(rows), ids, values)
         return self._faults(evidence, suspects, is_whole_log=False)
 
@@ -82,19 +77,6 @@ class FeedGuard:
 
     def _raw_fields(self) -> list[int]:
         return [f for f in np.flatnonzero(self._is_watched).tolist() if self.encoder.features[f].kind != "hour"]
-
-    def _suspects(self, rows: pl.DataFrame, ids: Array, values: Array) -> list[int]:
-        chosen = (_FIRST_LOOK * len(rows)).astype(int)
-        counts = self.histogram.count(ids[chosen], values[chosen])
-        totals = counts.sum(1)
-        is_suspect = counts[:, MISSING] >= self._suspect_missing * totals
-        is_suspect |= self._was_known & (counts[:, UNKNOWN] > 0.7 * (totals - counts[:, MISSING]))
-        is_suspect |= self._is_numeric & (shares_moved(self.profile[:, RESERVED:], counts[:, RESERVED:]) > 0.45)
-        for field, form in self._forms.items():
-            column = rows[self.encoder.features[field].columns[0]]
-            few = [column[row] for row in chosen[::16].tolist()]
-            is_suspect[field] |= not all(isinstance(value, str) for value in few) or foreign_share(form, few) > 0
-        return list(np.flatnonzero(is_suspect & self._is_watched))
 
     def _faults(self, evidence: Evidence, fields: Iterable[int], is_whole_log: bool) -> list[str]:
         faults = (self._fault(evidence, field, is_whole_log) for field in fields)

@@ -16,6 +16,8 @@ LEAST_ROWS = 100
 """Fewer rows are never refused."""
 REQUEST_ROWS = 2000
 """A batch below this size may be the candidates of one request."""
+REQUEST_SHARE = 0.25
+"""That is, if what its rows share was in less than this share of the training rows."""
 WELL_KNOWN = 0.8
 ALL_UNKNOWN = 0.9
 
@@ -81,7 +83,7 @@ class Evidence:
         selected_share = np.prod([selection.training_share for selection in selections])
         # A country that made up a tenth of the training rows can't account for what training never saw.
         may_account_for_it = selected_share <= 2 * training_share + 0.02
-        may_be_one_request = self.total_rows < REQUEST_ROWS and selected_share < 0.25
+        may_be_one_request = self.total_rows < REQUEST_ROWS and selected_share < REQUEST_SHARE
         if selections and (may_account_for_it or may_be_one_request):
             return min(selection.values for selection in selections)
         return len(self.rows)
