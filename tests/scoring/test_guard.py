@@ -38,6 +38,7 @@ BROKEN = {
     "a word for empty": ("site", ROWS[:300].with_columns(site=pl.lit("\\N"))),
     "capitals": ("device", ROWS[:300].with_columns(pl.col("device").str.to_uppercase())),
     "no prefix": ("user", ROWS[:300].with_columns(pl.col("user").str.slice(1))),
+    "a new prefix on a hashed column": ("ad", ROWS[:300].with_columns(ad="x-" + pl.col("ad"))),
     "hashed upstream": ("user", ROWS[:300].with_columns(pl.col("user").hash())),
 }
 SOUND = {

@@ -26,7 +26,7 @@ _BYTE_ORDER_MARKS = {
 
 # Bad bytes become a character that no valid text holds, so that their line can be named.
 _MARK_BAD_BYTES = "ctrflow-mark"
-codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))
 
 
 def has_bad_bytes(line: str) -> bool:

@@ -15,10 +15,17 @@ _EARLIEST = 1e8
 _LATEST = 4.2e9
 _TOKENS = {"YYYY": "%Y", "YY": "%y", "MM": "%m", "DD": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
 # 01/02/2024 is absent: only the user knows which number is the month.
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
+# Each has the start that a text needs to be tried with it, since a failing parse is slow.
+_DATES = {
+    "%Y-%m-%d": r"^\d+-\d",
+    "%Y/%m/%d": r"^\d+/\d",
+    "%d.%m.%Y": r"^\d+\.\s*\d+\.",
+    "%d %b %Y": r"^\d+\s*[A-Za-z]{3}",
+    "%d-%b-%Y": r"^\d+-[A-Za-z]{3}",
+    "%b %d, %Y": r"^[A-Za-z]+\s*\d+,",
+}
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", "", " %H:%M", " %H:%M%#z", " %I:%M:%S %p")
-_PATTERNS = [date + clock for date in _DATES for clock in _CLOCKS]
-_PROBED_VALUES = 200
+_FEW_VALUES = 200
 _AMBIGUOUS = (
     "is not an unambiguous time. Give its format, such as %d/%m/%Y %H:%M or YYMMDDHH, "
     "in data.time_format or the feature's format"
@@ -55,24 +62,32 @@ def _by_format(text: pl.Series, format: str) -> pl.Series:
 
 
 def _by_any_spelling(text: pl.Series) -> pl.Series:
-    seconds = _from_epoch(text.cast(pl.Float64, strict=False))
-    if seconds.null_count() == text.null_count():
+    numbers = text.cast(pl.Float64, strict=False)
+    seconds = _from_epoch(numbers) if numbers.count() else numbers.cast(pl.Int64)
+    if seconds.count() == text.count():
         return seconds
     text = _without_letters(text)
-    # A failing parse is slow, so the first pass tries only the patterns that fit one of a few values.
-    # The second tries them all on what is left, so that no value depends on its neighbours.
-    for probe in (True, False):
-        for pattern in _PATTERNS:
-            left = (seconds.is_null() & text.is_not_null()).arg_true()
-            if left.is_empty():
-                return seconds
-            if probe and len(left) > _PROBED_VALUES:
-                few = text.gather(left.gather_every(len(left) // _PROBED_VALUES))
-                if not _parse(few, pattern).count():
-                    continue
-            parsed = _parse(text.gather(left), pattern)
-            seconds = seconds.scatter(left, parsed.set(parsed.abs() > _LATEST, None))
+    for date, start in _DATES.items():
+        rows = text.str.contains(start).arg_true()
+        if len(rows):
+            seconds = seconds.scatter(rows, _with_any_clock(text.gather(rows), date))
+        if seconds.count() == text.count():
+            break
     return seconds
+
+
+def _with_any_clock(text: pl.Series, date: str) -> pl.Series:
+    # The clock that fits the first value goes first, but each value is tried with all, whatever its neighbours are.
+    likely = _CLOCKS[0]
+    if len(text) > _FEW_VALUES:
+        likely = next((clock for clock in _CLOCKS if _parse(text.head(1), date + clock).count()), likely)
+    seconds = _parse(text, date + likely)
+    for clock in _CLOCKS:
+        if clock != likely and seconds.has_nulls():
+            left = seconds.is_null().arg_true()
+            seconds = seconds.scatter(left, _parse(text.gather(left), date + clock))
+    # A year of two digits would be read as one of the first century.
+    return seconds.set((seconds.abs() > _LATEST).fill_null(False), None)
 
 
 def _without_letters(text: pl.Series) -> pl.Series:

@@ -20,6 +20,7 @@ from ctrflow.features.encoder import encoder_files, layout_of, read_features
 from ctrflow.files import atomic, fingerprint, read_json, read_json_or, write_json
 from ctrflow.layout import Examples
 from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.scoring.guard.id_form import hashed_forms
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.stages.gate import reject
 from ctrflow.training.architecture import find_models_in
@@ -85,6 +86,7 @@ def write_bundle(project: Project, folder: Path) -> dict[str, Any]:
             "precision": shipped["precision"],
             "metrics": shipped["metrics"],
             "lineage": _lineage(project, info),
+            "id_forms": hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test"))),
             **contents,
         },
     )

@@ -13,12 +13,12 @@ import polars as pl
 from ctrflow.errors import DataError
 from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import Encoder
-from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array
-from ctrflow.scoring.guard.evidence import LEAST_ROWS, WELL_KNOWN, Evidence
+from ctrflow.layout import Array
+from ctrflow.scoring.guard.evidence import LEAST_ROWS, Evidence
 from ctrflow.scoring.guard.first_look import FirstLook
 from ctrflow.scoring.guard.ids import hashed_id_fault, id_fault, lookalike
 from ctrflow.scoring.guard.missing import missing_fault
-from ctrflow.scoring.guard.numbers import number_fault, shares_moved
+from ctrflow.scoring.guard.numbers import number_fault
 from ctrflow.scoring.guard.sample import Sample
 
 # The others are made from these, or have no value that could be wrong.
