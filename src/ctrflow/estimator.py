@@ -12,13 +12,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ctrflow.config.loading import Key, parse_key
+from ctrflow.config.paths import local_path
 from ctrflow.config.project import Project
 from ctrflow.config.rendering import params_text
 from ctrflow.data.arrays import standard
 from ctrflow.data.in_memory import Rows, as_arrow, column_names
 from ctrflow.errors import DataError
 from ctrflow.evaluation.gate import objections
-from ctrflow.files import local_path, write_text
+from ctrflow.files import write_text
 from ctrflow.layout import Array
 from ctrflow.onboarding.first_settings import first_settings
 from ctrflow.scoring.forking import refuse_forked_process

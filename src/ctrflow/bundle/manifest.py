@@ -7,9 +7,10 @@ from typing import Any
 
 from ctrflow.bundle.held import HeldFile
 from ctrflow.bundle.readers import wait_for_readers
+from ctrflow.config.paths import destination
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
-from ctrflow.files import atomic, destination, file_hash, fingerprint, read_json, write_json
+from ctrflow.files import atomic, file_hash, fingerprint, read_json, write_json
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"

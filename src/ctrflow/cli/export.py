@@ -8,8 +8,8 @@ import click
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.manifest import Bundle, refuse_stored_models
 from ctrflow.cli.options import PATH, model_option
+from ctrflow.config.paths import destination
 from ctrflow.errors import UsageError
-from ctrflow.files import destination
 
 
 @click.command()

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ctrflow.files import local_path
+from ctrflow.config.paths import local_path
 
 
 class _LocalPath(click.Path):

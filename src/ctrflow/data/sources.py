@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from ctrflow.config.paths import local_path
 from ctrflow.errors import DataError
-from ctrflow.files import local_path
 
 STANDARD_STREAM = Path("-")
 MARKER_SUFFIXES = (".done", ".ready")

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from ctrflow.config.loading import Key, assign, check_settings
+from ctrflow.config.paths import local_path
 from ctrflow.config.presets import PRESETS
 from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.settings import Settings
 from ctrflow.data import simulator
 from ctrflow.data.sources import list_files
 from ctrflow.errors import UsageError, suggest
-from ctrflow.files import local_path
 from ctrflow.onboarding.draft import Draft
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.pointer import champion_bundle
+from ctrflow.config.paths import local_path
 from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash, is_ready
 from ctrflow.data.sources import files_in
 from ctrflow.errors import DataError
-from ctrflow.files import fingerprint, local_path, read_json_or, write_json
+from ctrflow.files import fingerprint, read_json_or, write_json
 from ctrflow.scoring.batch import Options, score_files
 from ctrflow.scoring.scorer import Scorer
 
@@ -27,7 +28,7 @@ class Inbox:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return read_whole(self.project.root, lambda bundle: Scorer(bundle, **self.format))
+        return read_whole(self.project.root, lambda bundle: Scorer(bundle, "cpu", **self.format))
 
     def _note(self, path: Path) -> Path:
         return self.project.state / "inbox" / f"{fingerprint(path.relative_to(self.folder))}.json"

@@ -9,10 +9,11 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.config.paths import destination
 from ctrflow.data.in_memory import cell_text
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
-from ctrflow.files import atomic, destination
+from ctrflow.files import atomic
 
 PROBABILITY = "probability"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ctrflow.bundle.manifest import refuse_stored_models
+from ctrflow.config.paths import destination
 from ctrflow.data.formats import open_raw_file
 from ctrflow.data.names import plain_name
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
-from ctrflow.files import destination
 from ctrflow.scoring.output import PROBABILITY
 from ctrflow.scoring.scorer import Scorer
 

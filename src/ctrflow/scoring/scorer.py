@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file, write_files
+from ctrflow.config.paths import local_path
 from ctrflow.data.cells import RawColumn, convert
 from ctrflow.data.ids import to_ids
 from ctrflow.data.in_memory import Batch, Records, Rows, cell_text, column_names, from_mapping, with_keys
@@ -25,7 +26,6 @@ from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
 from ctrflow.errors import DataError
 from ctrflow.features.encoder import Encoder
-from ctrflow.files import local_path
 from ctrflow.layout import Array
 from ctrflow.machine import cpu_count, ordered_map
 from ctrflow.scoring.forking import refuse_forked_process

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from ctrflow.config.paths import local_path
 from ctrflow.config.sections.base import Count, Name, Portion, Section, Share, setting
 from ctrflow.errors import UsageError
-from ctrflow.files import local_path
 
 
 def _refuse_url(path: str) -> str:

@@ -46,7 +46,7 @@ class _Training:
     @property
     def median(self) -> float:
         order = np.argsort(np.abs(self.edges))
-        middle = np.searchsorted(np.cumsum(self._weights[order]), 0.5)
+        middle = int(np.searchsorted(np.cumsum(self._weights[order]), 0.5))
         return float(np.abs(self.edges)[order][min(middle, len(order) - 1)])
 
     def share_beyond(self, size: float) -> float:
