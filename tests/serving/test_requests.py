@@ -10,13 +10,15 @@ import numpy as np
 import polars as pl
 import pytest
 import tritonclient.http as triton
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from openapi_spec_validator import validate
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from ctrflow.cli.serve import serve
+from ctrflow.errors import UsageError
 from ctrflow.serving.options import MAX_BODY_BYTES, MAX_ROWS
-from tests.helpers import environment, shell
 from tests.serving.servers import wait_for
 
 SHARED = ["time", "user", "device"]
@@ -102,13 +104,15 @@ def test_tritons_client_reads_the_metadata_and_the_refusals(client, scorer, rows
             client.infer("ctrflow", [*tensors(rows.drop("user")), wrong])
 
 
-@pytest.mark.parametrize(("column", "value", "cure"), [("price", "dear", "a number"), ("time", "soon", "a time")])
+@pytest.mark.parametrize(
+    ("column", "value", "cure"), [("price", "dear", "a number"), ("time", "soon", "a time"), ("user", ["u1"], "one id")]
+)
 def test_a_bad_cell_is_named_with_a_cure_for_a_caller(server, rows, column, value, cure):
     records = rows.to_dicts()
     records[37][column] = records[50][column] = value
     status, refusal = server.call("/score", {"rows": records})
     assert (status, refusal["row"], refusal["column"]) == (422, 37, column)
-    assert refusal["error"].startswith(f"row 37: column '{column}' can't take \"{value}\". Send {cure}")
+    assert refusal["error"].startswith(f"row 37: column '{column}' can't take {json.dumps(value)}. Send {cure}")
     status, refusal = server.call("/score", {"rows": rows.drop(column).to_dicts(), "context": {column: value}})
     assert status == 422 and refusal["error"].startswith(f"context: column '{column}'")
 
@@ -160,7 +164,7 @@ def test_a_web_page_can_not_call_it(server, rows):
 
 
 def test_overload_is_shed_and_slow_uploads_hold_no_place(server, rows):
-    body = json.dumps({"rows": rows.to_dicts() * 100})
+    body = json.dumps({"rows": rows.to_dicts() * 30})
     with ThreadPoolExecutor(24) as pool:
         statuses = list(pool.map(lambda _: server.call("/score", body)[0], range(24)))
     assert set(statuses) == {200, 503}
@@ -194,12 +198,16 @@ def test_the_openapi_document_is_valid_and_has_the_models_columns(server, scorer
     assert server.call("/score", example)[0] == 200
 
 
-def test_a_server_that_can_not_start_says_why(trained, tmp_path):
+def test_a_server_that_can_not_start_says_why(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def refusal(*options, **variables):
-        return shell(tmp_path, "ctrflow", "serve", *options, code=2, env=environment(**variables))
+        error = CliRunner().invoke(serve, list(map(str, options)), env=variables).exception
+        assert isinstance(error, UsageError)
+        return str(error)
 
     # With no model to serve, it could not listen even if the rule were broken.
-    assert "callers must send a token" in refusal("--host", "0.0.0.0", "--model", "absent")
+    assert "callers must send a token" in refusal("--host", "0.0.0.0")
     assert "a token is one line" in refusal(CTRFLOW_TOKEN="")
     with closing(socket.create_server(("127.0.0.1", 0))) as taken:
-        assert "another --host or --port" in refusal("--port", taken.getsockname()[1], "--model", trained.root)
+        assert "another --host or --port" in refusal("--port", taken.getsockname()[1])

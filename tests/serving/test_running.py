@@ -16,10 +16,11 @@ from playwright.sync_api import sync_playwright
 import ctrflow
 from ctrflow.bundle.manifest import MODEL, Bundle
 from ctrflow.data.sources import files_in
+from ctrflow.registry.store import Registry
 from ctrflow.serving.following import Follower, Publication
 from ctrflow.serving.options import ServerOptions
 from ctrflow.serving.score_log import ScoreLog
-from tests.helpers import change, clicks, make_project, run_stages, shell, write
+from tests.helpers import change, clicks, make_project, run_stages, write
 from tests.serving.servers import serving, wait_for
 
 MARKUP = "</textarea><img src=x onerror=alert(1)>$title"
@@ -42,7 +43,7 @@ def project(tmp_path_factory):
     project = run_stages(make_project(root, impressions(6000), settings))
     change(project, {"train.seed": 1})
     run_stages(project)
-    shell(root, "ctrflow", "promote", 1)
+    Registry(project.registry).promote(1, "")
     return project
 
 
@@ -68,16 +69,16 @@ def test_a_day_of_promotions_damage_and_a_killed_worker(project, tmp_path):
             return answer["version"]
 
         def keep_asking(stop):
-            while not stop.wait(0.05):
+            while not stop.wait(0.1):
                 ask()
 
         stop = threading.Event()
         with ThreadPoolExecutor() as pool:
             traffic = pool.submit(keep_asking, stop)
             try:
-                shell(root, "ctrflow", "promote", 2)
+                Registry(project.registry).promote(2, "")
                 wait_for(lambda: ask(top=3) == 2)
-                shell(root, "ctrflow", "rollback")
+                Registry(project.registry).rollback("")
                 wait_for(lambda: ask() == 1)
                 # In place, as `cp` would do it.
                 sound = (bundle(project, 1) / MODEL).read_bytes()

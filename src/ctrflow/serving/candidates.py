@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -46,6 +47,16 @@ class Candidates:
         if isinstance(self.rows, dict):
             return list(self.rows)
         return sorted(set[str]().union(*self.rows))
+
+    def names_with_lists(self) -> set[str]:
+        """The columns in which some cell is a list."""
+        names = {name for name, cell in self.context.items() if type(cell) is list}
+        if isinstance(self.rows, dict):
+            return names | {name for name, cells in self.rows.items() if list in map(type, cells)}
+        # Most requests have none, which this finds without a loop in Python.
+        if list in map(type, chain.from_iterable(map(dict.values, self.rows))):
+            names |= {name for row in self.rows for name, cell in row.items() if type(cell) is list}
+        return names
 
     def records(self, indexes: Iterable[int]) -> list[dict[str, Any]]:
         """Whole rows, each with the context's columns. They are new dicts, which the caller may change."""

@@ -40,7 +40,7 @@ def what_it_takes(column: Column) -> str:
 
 
 def refusal_for(scorer: Scorer, candidates: Candidates, error: CtrflowError) -> Refusal:
-    """Why the scorer raised `error`, in the request's own terms."""
+    """What lies behind `error`, in the request's own terms."""
     columns = {column.name: column for column in input_columns(scorer)}
     try:
         in_rows = match_names(list(columns), candidates.row_names(), "rows")
@@ -78,8 +78,11 @@ def _first_bad_cell(scorer: Scorer, candidates: Candidates) -> tuple[int, str, A
         problems: dict[int, str] = {}
         cells = pa.array([cell_text(record.get(column.name), mark) for record in records], pa.string())
         convert(RawColumn(cells, column, mark), problems)
-        if problems:
-            found.append((min(problems), column.name))
+        bad_rows = list(problems)
+        if column.type == "text":
+            bad_rows += [row for row, record in enumerate(records) if isinstance(record.get(column.name), list)]
+        if bad_rows:
+            found.append((min(bad_rows), column.name))
     if not found:
         return None
     row, name = min(found)

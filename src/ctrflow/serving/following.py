@@ -13,7 +13,8 @@ from pathlib import Path
 import msgspec
 
 from ctrflow.bundle.manifest import Bundle
-from ctrflow.bundle.pointer import resolve, version_folder
+from ctrflow.bundle.pointer import resolve, version_folders
+from ctrflow.bundle.record import read_record
 from ctrflow.files import remove, write_text
 from ctrflow.scoring.scorer import Scorer, load
 from ctrflow.serving.options import ServerOptions
@@ -128,8 +129,10 @@ def _stamp(folder: Path) -> list[tuple[Path, int, int, int]]:
 
 
 def _version(bundle: Bundle) -> int | str:
-    home = bundle.folder.resolve().parent
-    number = home.name[1:]
-    if number.isdecimal() and home == version_folder(home.parent, int(number)):
-        return int(number)
+    """The record decides, since a folder's number may be one that another machine gave out too."""
+    registry = bundle.folder.resolve().parent.parent
+    if bundle.folder.resolve().parent in version_folders(registry).values():
+        for version in read_record(registry).versions:
+            if version.id == bundle.id:
+                return version.version
     return bundle.id

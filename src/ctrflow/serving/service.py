@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ctrflow.data.names import plain_name
-from ctrflow.errors import CtrflowError
+from ctrflow.errors import CtrflowError, DataError
 from ctrflow.layout import Array
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.serving.candidates import Candidates
@@ -25,12 +25,14 @@ class ServedModel:
     scorer: Scorer
     drift: DriftSample
     list_columns: frozenset[str]
+    id_columns: frozenset[str]
 
     @classmethod
     def load(cls, publication: Publication, runtime: Path) -> "ServedModel":
         scorer = publication.load(runtime)
         list_columns = frozenset(map(plain_name, scorer.reader.schema.names("list")))
-        return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), list_columns)
+        id_columns = frozenset(map(plain_name, scorer.reader.schema.names("text")))
+        return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), list_columns, id_columns)
 
 
 @dataclass(slots=True)
@@ -68,6 +70,9 @@ class Service:
         if not len(candidates):
             return np.empty(0, np.float32)
         scorer = self.model.scorer
+        if not self.model.id_columns.isdisjoint(map(plain_name, candidates.names_with_lists())):
+            # The scorer would read the list as the text of one unknown id.
+            raise refusal_for(scorer, candidates, DataError("A column of single ids holds a list. Send one id a row."))
         rows = candidates.rows
         if isinstance(rows, dict) and self.model.list_columns.issuperset(map(plain_name, rows)):
             # The scorer would take a dict of nothing but list columns for a single row.

@@ -34,9 +34,9 @@ RESTART_SECONDS = 1.0
 def run_server(options: ServerOptions) -> None:
     """Returns after SIGINT or SIGTERM, once the requests in flight are answered."""
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
     with listen(options) as listener, _runtime_folder() as runtime:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
         if options.log:
             _check_log_folder(options.log)
         follower = Follower(options, runtime)

@@ -4,8 +4,10 @@ import asyncio
 import gc
 import logging
 import multiprocessing
+import shutil
 import signal
 import socket
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -33,6 +35,8 @@ KEEP_ALIVE_SECONDS = 75
 def run_worker(options: ServerOptions, runtime: Path, listener: socket.socket, ready: Path) -> None:
     """`ready` is made once the model is loaded. If it is already there, this worker replaces another."""
     keep_freed_memory()
+    # Scoring lets go of the GIL many times a request. While a new model loads, each would cost the default 5 ms.
+    sys.setswitchinterval(0.0002)
     # What the imports made is never garbage. A collection that searched it would stall a request.
     gc.freeze()
     worker = Worker(options, runtime)
@@ -43,6 +47,13 @@ def run_worker(options: ServerOptions, runtime: Path, listener: socket.socket, r
         signal.signal(number, worker.server.handle_exit)
     ready.touch()
     uvloop.run(worker.serve(listener))
+    if _is_orphaned():
+        shutil.rmtree(runtime, ignore_errors=True)  # The other workers are removing it too.
+
+
+def _is_orphaned() -> bool:
+    supervisor = multiprocessing.parent_process()
+    return supervisor is not None and not supervisor.is_alive()
 
 
 class Worker:
@@ -119,8 +130,7 @@ class Worker:
             self.service.log.finish()  # The new model may have other columns.
 
     async def _keep_up(self) -> None:
-        supervisor = multiprocessing.parent_process()
-        if supervisor and not supervisor.is_alive():
+        if _is_orphaned():
             self.server.should_exit = True
         if self.service.log:
             await self._admission.between_requests(self.service.log.finish_if_due)
