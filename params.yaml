@@ -99,6 +99,7 @@ train:
   averaging: auto                    # About how much of the run so far the kept weights average.
   search_trials: auto                # Most trials that choose the auto settings; 1 uses the rules alone.
   distill: true                      # Distil the search's good trials into one network, and ship that.
+  refit: auto                        # The model that ships also learns the held-out rows. auto: if split by time.
   calibrate: true                    # Rescale the logit where the validation rows show a need.
   seed: 0                            # Seed of the weights, the shuffle and dropout.
   device: auto                       # auto uses CUDA where there is one.

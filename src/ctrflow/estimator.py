@@ -83,7 +83,7 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             write_text(project.params, params_text(settings, {}))
             for stage in (prepare, validate, encode, train):
                 stage.run(project)
-            self.metrics_ = export.write_bundle(project, project.root / "bundle")["metrics"]
+            self.metrics_ = export.write_bundle(project, project.root / "bundle").metrics
             self.scorer_ = load(project.root / "bundle")
         self.feature_kinds_ = {name: feature.kind for name, feature in settings.features.items()}
         self.gate_reasons_ = objections(self.metrics_, settings.gate)

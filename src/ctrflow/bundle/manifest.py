@@ -16,6 +16,8 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 VECTORS = "vectors.bin"
+JUDGED = "judged"
+"""After a refit: a folder with the model from before it. It stays in the project, and a copy leaves it out."""
 
 
 def side_table_file(number: int) -> str:
@@ -23,7 +25,7 @@ def side_table_file(number: int) -> str:
 
 
 def seal(folder: Path, contents: dict[str, Any]) -> None:
-    files = {path.name: file_hash(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST}
+    files = {path.name: file_hash(path) for path in sorted(folder.iterdir()) if path.name not in (MANIFEST, JUDGED)}
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "files": files, **contents})
     # The id is a hash of the manifest as a reader will see it.
     manifest = read_json(folder / MANIFEST)
@@ -84,6 +86,14 @@ class Bundle:
     def is_in_place(self) -> bool:
         """Whether `folder` still holds the files that were verified."""
         return all(file.is_in_place for file in self.held.values())
+
+    def judged_model(self) -> Path:
+        """The ONNX file whose weights never saw the test rows."""
+        if "judged" not in self.manifest:
+            return self.folder / MODEL
+        if Bundle.open(self.folder / JUDGED).id != self.manifest["judged"]:
+            raise _unusable(self.folder, f"{JUDGED} is another model's")
+        return self.folder / JUDGED / MODEL
 
     def refuse_if_overwritten(self, names: list[str]) -> None:
         for name in names:

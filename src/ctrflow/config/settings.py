@@ -43,6 +43,10 @@ class Settings(Section):
         return "time" if self.data.time else "random"
 
     @property
+    def refits(self) -> bool:
+        return self.split_method == "time" if self.train.refit == "auto" else self.train.refit
+
+    @property
     def label_delay_seconds(self) -> int:
         return round(self.split.label_delay_hours * 3600)
 

@@ -21,6 +21,9 @@ def column_hashes(values: pl.Series) -> Array:
 
     if values.dtype == pl.List:
         values = values.list.join("\x1f")
+    elif values.dtype.is_float():
+        # Adding zero makes 0.0 of -0.0.
+        values = pl.Series(values.to_numpy() + 0.0, nan_to_null=True).cast(pl.String)
     hashes = values.to_frame("text").select(polars_hash.col("text").nchash.xxh3_64(seed=0))
     return hashes.to_series().fill_null(NO_KEY).to_numpy()
 

@@ -23,6 +23,12 @@ def _fit(inputs: Array, logits: Array, labels: Array, weights: Array) -> tuple[A
     return theta, float(theta @ np.linalg.pinv(inverse @ gradients @ gradients.T @ inverse) @ theta)
 
 
+def calibrated_shift(labels: Array, logits: Array, weights: Array) -> float:
+    """What to add to the logit, or 0 where the rows show no significant need."""
+    (shift,), statistic = _fit(np.ones((len(logits), 1)), logits.astype(np.float64), labels, weights)
+    return float(shift) if statistic > _SIGNIFICANT[1] else 0.0
+
+
 def calibrate(labels: Array, logits: Array, weights: Array) -> tuple[float, float]:
     """(scale, shift) for the logit: both, a shift alone, or neither, whichever is the first significant."""
     logits = logits.astype(np.float64)

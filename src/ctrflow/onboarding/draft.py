@@ -137,16 +137,16 @@ class Draft:
         if any(_given_kind(given, name) in ("rate", "history") for name in given.get("features", {})):
             return
         kinds = {name: _given_kind(given, name) or features[name]["kind"] for name in sample.cells if name in features}
-        lists = [name for name, kind in kinds.items() if kind == "multi"]
-        ids = [sample.convert(name, "extra")[0] for name, kind in kinds.items() if kind == "categorical"]
-        ids += [sample.convert(name, "list")[0].list.join("|") for name in lists]
+        ids = [name for name, kind in kinds.items() if kind == "categorical"]
+        keys = [sample.convert(name, "extra")[0] for name, kind in kinds.items() if kind in ("categorical", "numeric")]
+        keys += [sample.convert(name, "list")[0].list.join("|") for name, kind in kinds.items() if kind == "multi"]
         positive = data.get("positive")
         if positive is not None:
             positive = list(map(str, positive if isinstance(positive, list) else [positive]))
         labels, _ = sample.convert(data["label"], "label", positive=positive, threshold=data.get("threshold"))
         # A column that only some of the sampled files have can't be lined up with the others.
-        whole = pl.DataFrame([column for column in ids if len(column) == len(labels)])
-        for name, proposal in propose_past(Log(self._seconds(sample, data["time"]), labels, whole, lists)).items():
+        whole = pl.DataFrame([column for column in keys if len(column) == len(labels)])
+        for name, proposal in propose_past(Log(self._seconds(sample, data["time"]), labels, whole, ids)).items():
             if name not in sample.cells and name not in features:
                 features[name] = {"kind": proposal.kind, **proposal.options}
                 self.reasons[name] = proposal.reason

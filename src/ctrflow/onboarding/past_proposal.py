@@ -33,23 +33,23 @@ class Log:
 
     seconds: pl.Series
     labels: pl.Series
-    ids: pl.DataFrame
-    """The categorical columns, and the lists as text."""
-    lists: list[str]
+    keys: pl.DataFrame
+    """The columns that a key may have, as text."""
+    categorical: list[str]
 
     def repeated_share(self, *key: str) -> float:
         """Of the rows, those whose key has been seen before."""
-        present = self.ids.select(key).drop_nulls()
-        return (len(present) - present.n_unique()) / len(self.ids)
+        present = self.keys.select(key).drop_nulls()
+        return (len(present) - present.n_unique()) / len(self.keys)
 
     def is_fixed_by(self, column: str, key: str) -> bool:
         """Whether the column is an attribute of the key, as a user's age is."""
-        repeated = self.ids.filter(pl.col(key).is_duplicated() & pl.col(key).is_not_null())
+        repeated = self.keys.filter(pl.col(key).is_duplicated() & pl.col(key).is_not_null())
         return repeated.select(key, column).n_unique() <= 1.05 * repeated[key].n_unique()
 
     def effect(self, column: str) -> float:
         """The chi-squared of the clicks by value, in standard errors above chance."""
-        by_value = pl.DataFrame({"value": self.ids[column], "click": self.labels}).drop_nulls("click")
+        by_value = pl.DataFrame({"value": self.keys[column], "click": self.labels}).drop_nulls("click")
         totals = by_value.group_by("value").agg(rows=pl.len(), clicks=pl.col("click").cast(pl.Int64).sum())
         rows, clicks = totals.select("rows", "clicks").to_numpy().T
         rate = (clicks.sum() + 1) / (rows.sum() + 2)
@@ -59,7 +59,7 @@ class Log:
 
 def _user_and_item(log: Log) -> tuple[str | None, str | None]:
     """By name. Where the names say nothing, the ids with most values: there are usually more users than items."""
-    counts = {name: log.ids[name].n_unique() for name in log.ids.columns if name not in log.lists}
+    counts = {name: log.keys[name].n_unique() for name in log.keys.columns if name in log.categorical}
     ids = sorted((name for name, count in counts.items() if count >= LEAST_IDS), key=lambda name: -counts[name])
     ids = [name for name in ids if log.repeated_share(name) >= LEAST_REPEATED_SHARE]
     user = next((name for name in ids if _USER.fullmatch(plain_name(name))), None)
@@ -77,8 +77,8 @@ def _paired_columns(log: Log, user: str, item: str | None) -> list[str]:
     """What a user may have a taste in: columns that move the click rate, and that the user meets again."""
     effects = {
         name: log.effect(name)
-        for name in log.ids.columns
-        if name not in (user, item) and log.ids[name].n_unique() in PAIRED_VALUES
+        for name in log.keys.columns
+        if name not in (user, item) and log.keys[name].n_unique() in PAIRED_VALUES
     }
     telling = sorted((name for name in effects if effects[name] >= LEAST_EFFECT), key=lambda name: -effects[name])
     usable = [name for name in telling if not log.is_fixed_by(name, user)]
@@ -86,7 +86,7 @@ def _paired_columns(log: Log, user: str, item: str | None) -> list[str]:
 
 
 def propose_past(log: Log) -> dict[str, Proposal]:
-    if (log.seconds // DAY).n_unique() < LEAST_DAYS and len(log.ids) < LARGE_SAMPLE:
+    if (log.seconds // DAY).n_unique() < LEAST_DAYS and len(log.keys) < LARGE_SAMPLE:
         return {}
     user, item = _user_and_item(log)
     keys = [[name] for name in (user, item) if name]

@@ -87,6 +87,8 @@ def _as_numbers(sample: Sample, name: str, text: pl.Series) -> Proposal | None:
             return Proposal("numeric", f"numbers from {numbers.min():g} to {numbers.max():g}")
         if misfits and text.n_unique() <= _FEW_VALUES:
             return _as_ids(text, "numbers and some words; ")
+        if sample.is_stored_as_text(name):
+            return _as_ids(text, "ids, since the file stores them as text; ")
         return _as_integers(name, text, numbers)
     if _share(text, r"^-?\d[\d.,\s]*[.,\s]\d+$") > 0.5 and _share(text, ","):
         return Proposal("numeric", f"numbers with commas, such as {text[0]!r}; see data.decimal_comma")

@@ -30,6 +30,7 @@ class Sample:
     """What the files' format adds to the `data` section."""
     is_sparse: bool = False
     _decimal_marks: dict[str, str | None] = field(default_factory=dict)
+    _partitions: set[str] = field(default_factory=set)
     _blocks: list[tuple[str, RawBlock]] = field(default_factory=list)
     """Each with the start of its messages, as in "log.csv, line"."""
 
@@ -45,6 +46,15 @@ class Sample:
     def text(self, name: str) -> pl.Series:
         """The cells that are filled."""
         return self.convert(name, "extra")[0].drop_nulls()
+
+    def is_stored_as_text(self, name: str) -> bool:
+        """Whether the file has columns of numbers, and this is not one. In a CSV file, every column is text."""
+
+        def is_number(cells: pa.Array) -> bool:
+            return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+
+        is_text = pl.Series(self.cells[name][:1]).dtype in (pl.String, pl.Categorical)
+        return is_text and name not in self._partitions and any(map(is_number, self.cells.values()))
 
     def refuse_misfits(self, name: str, type: str, cure: str) -> None:
         """Raise what validation and scoring would say of the first cell that does not fit."""
@@ -77,6 +87,7 @@ class Sample:
                 raise DataError(f"{place} {block.lines[row]}: {NOT_TEXT}. Here: --set data.encoding=NAME.")
         partitions = {key: value for key, value in partition_values(source.path).items() if key not in names}
         block.add_constants(partitions)
+        self._partitions.update(partitions)
         self._blocks.append((place, block))
         for name in (*partitions, *names):
             self._decimal_marks.setdefault(name, file.decimal_mark(name))

@@ -11,9 +11,10 @@ from ctrflow.errors import DataError
 from ctrflow.evaluation.challenge import Challenge, Verdict, has_both_classes
 from ctrflow.evaluation.evidence import Evidence
 from ctrflow.evaluation.intervals import thinning
-from ctrflow.layout import Examples
+from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map
 from ctrflow.registry.seen import unseen_by
+from ctrflow.scoring.onnx_model import OnnxModel
 from ctrflow.scoring.scorer import Scorer
 
 OVERRIDE = "`ctrflow promote` overrides this."
@@ -42,6 +43,16 @@ def _precedence(champion: dict[str, Any], challenger: dict[str, Any]) -> list[st
     return None
 
 
+def _unknown_to_tables(champion: Scorer, rows: pl.DataFrame, time: str | None) -> Array:
+    """A rate that the rows do not carry as of their time comes from the champion's tables, which know some labels."""
+    encoder = champion.encoder
+    if all(definition.column in rows for definition in encoder.definitions):
+        return np.ones(len(rows), bool)
+    if not time:
+        return np.zeros(len(rows), bool)
+    return (rows[time] >= encoder.past_until).to_numpy()
+
+
 def contest(
     champion: Scorer,
     challenger: Scorer,
@@ -57,11 +68,16 @@ def contest(
     if (settled := _precedence(champion_lineage, challenger_lineage)) is not None:
         return Verdict(settled)
 
+    # A refit has learnt its own test rows, so both sides play with their weights from before it.
+    champion_model = OnnxModel(champion.bundle.judged_model())
+    challenger_model = OnnxModel(challenger.bundle.judged_model())
+
     def score(rows: pl.DataFrame) -> pl.DataFrame:
+        unseen = unseen_by(champion_lineage, rows, time, challenger_lineage) & _unknown_to_tables(champion, rows, time)
         columns: dict[str, Any] = {
-            "champion": champion.score_typed(champion.reader.conform(rows)),
-            "challenger": challenger.score_typed(rows),
-            "unseen": unseen_by(champion_lineage, rows, time, challenger_lineage),
+            "champion": champion_model.predict(*champion.encoder.encode(champion.reader.conform(rows))),
+            "challenger": challenger_model.predict(*challenger.encoder.encode(rows)),
+            "unseen": unseen,
         }
         if time:
             columns["time"] = rows[time]

@@ -2,14 +2,14 @@
 
 import logging
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ctrflow import __version__
-from ctrflow.bundle.manifest import Bundle, seal
+from ctrflow.bundle.manifest import JUDGED, MODEL, Bundle, seal
 from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError
 from ctrflow.evaluation.gate import objections
@@ -17,36 +17,51 @@ from ctrflow.evaluation.metrics import measure
 from ctrflow.export.bundling import check_parity, try_int8, write_float_model
 from ctrflow.features.dataset import held_out_rows
 from ctrflow.features.encoder import encoder_files, layout_of, read_features
-from ctrflow.files import atomic, fingerprint, read_json, read_json_or, write_json
+from ctrflow.files import atomic, fingerprint, read_json_or, write_json
 from ctrflow.layout import Examples
 from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.pipeline.summaries import EncodedInfo, Validated
 from ctrflow.scoring.guard.id_form import hashed_forms
+from ctrflow.scoring.onnx_model import OnnxModel
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.stages.gate import reject
 from ctrflow.training.architecture import find_models_in
-from ctrflow.training.trained import Trained, weights_hash
+from ctrflow.training.trained import REFITTED, Trained, weights_hash
 
 logger = logging.getLogger(__name__)
 
 PARITY_ROWS = 4096
 PARITY_BYTES = 1 << 18
+_LINEAGE_SECTIONS = {"data", "features", "past", "split", "encode", "model", "train"}
+# A bundle travels, so it says nothing of the folders of the machine that made it.
+_LOCAL_SETTINGS = {"data": {"path", "valid", "test", "side_tables"}}
 
 
-def _lineage(project: Project, info: dict[str, Any]) -> dict[str, Any]:
-    sections = {"data", "features", "split", "encode", "model", "train"}
-    settings = project.settings.model_dump(include=sections)
-    # A bundle travels, so it names files without the folders of the machine that made it.
-    settings["data"] = {
-        key: value for key, value in settings["data"].items() if key not in ("path", "valid", "test", "side_tables")
-    }
-    validated = read_json(project.validated)
-    files = [file | {"path": Path(file["path"]).name} for file in validated["files"]]
-    code = fingerprint([(project.code / stage).read_text() for stage in ("encode", "train", "export")])
+@dataclass(frozen=True)
+class ExportReport:
+    """reports/export.json"""
+
+    parity: float
+    precision: str
+    metrics: dict[str, float]
+    """On the test rows, through onnxruntime. After a refit they are those of the weights from before it."""
+    refitted: bool
+    int8_moves: dict[str, float] | None = None
+
+
+def _lineage(project: Project, info: EncodedInfo) -> dict[str, Any]:
+    validated = Validated.load(project.validated)
     return {
-        "simulated": validated["simulated"], "files": files, "splitter": info["splitter"], "rows": info["rows"],
-        "settings": settings, "code": code, "ctrflow": __version__, "parent": info["parent"],
+        "simulated": validated.simulated,
+        "files": [asdict(file) | {"path": Path(file.path).name} for file in validated.files],
+        "splitter": asdict(info.splitter),
+        "rows": info.rows,
+        "settings": project.settings.model_dump(include=_LINEAGE_SECTIONS, exclude=_LOCAL_SETTINGS),
+        "code": fingerprint([(project.code / stage).read_text() for stage in ("encode", "train", "export")]),
+        "ctrflow": __version__,
+        "parent": info.parent,
         "weights": weights_hash(project.weights),
-    }  # fmt: skip
+    }
 
 
 def _parity(project: Project, model: Trained, scorer: Scorer, test: Examples) -> float:
@@ -54,43 +69,54 @@ def _parity(project: Project, model: Trained, scorer: Scorer, test: Examples) ->
     typed = next(held_out_rows(project.encoded, "test")).head(PARITY_ROWS)
     encoded = scorer.encoder.encode(scorer.reader.conform(typed))
     gap = check_parity(model, test[: len(typed)], scorer.model.predict(*encoded, "logit"))
-    name = read_json(project.validated)["files"][-1]["path"]
+    name = Validated.load(project.validated).files[-1].path
     raw = next(scorer.reader.blocks(project.root / name, name, size=PARITY_BYTES))().rows
     unlabelled = Examples(*scorer.encoder.encode(raw), np.zeros(len(raw)), np.ones(len(raw)))
     return max(gap, check_parity(model, unlabelled, scorer.model.predict(unlabelled.ids, unlabelled.values, "logit")))
 
 
-def write_bundle(project: Project, folder: Path) -> dict[str, Any]:
-    """Returns what the manifest says of the file that ships: its precision and test figures."""
-    info = read_json(project.encoded / "info.json")
-    find_models_in(project.source)
-    model = Trained.load(project.weights, layout_of(read_features(project.encoded)))
+def _write_judged(model: Trained, folder: Path, test: Examples) -> str:
+    """The weights from before the refit, which later challengers are compared with. Returns the folder's id."""
+    folder.mkdir()
+    write_float_model(model, folder)
+    rows = test[:PARITY_ROWS]
+    check_parity(model, rows, OnnxModel(folder / MODEL).predict(rows.ids, rows.values, "logit"))
+    seal(folder, {})
+    return Bundle.open(folder, verify=False).id
+
+
+def write_bundle(project: Project, folder: Path) -> ExportReport:
+    info = EncodedInfo.load(project.encoded)
+    layout = layout_of(read_features(project.encoded))
     train, valid, test = (Examples.map(project.encoded / split) for split in ("train", "valid", "test"))
+    find_models_in(project.source)
+    refitted = (project.weights / REFITTED).exists()
+    model = Trained.load(project.weights / REFITTED if refitted else project.weights, layout)
+
     folder.mkdir()
     for path in (*encoder_files(project.encoded), *project.encoded.glob("side-*")):
         shutil.copyfile(path, folder / path.name)
     network = write_float_model(model, folder)
-    contents = {"model": asdict(model.architecture), "schema": info["schema"], "profile": info["profile"]}
-    shipped: dict[str, Any] = {
-        "parity": _parity(project, model, Scorer(Bundle(folder, contents)), test),
-        "precision": "float32",
-    }
+    contents = {"model": asdict(model.architecture), "schema": asdict(info.schema), "profile": info.profile}
+    parity = _parity(project, model, Scorer(Bundle(folder, contents)), test)
+    rounding: dict[str, Any] = {"precision": "float32"}
     if project.settings.export.precision == "auto":
-        shipped |= try_int8(model, network, folder, train, valid)
+        rounding = try_int8(model, network, folder, train, valid)
+
     scorer = Scorer(Bundle(folder, contents))
+    if refitted:
+        contents["judged"] = _write_judged(Trained.load(project.weights, layout), folder / JUDGED, test)
+        scorer.model = OnnxModel(folder / JUDGED / MODEL)
     scores = ordered_map(scorer.score_typed, held_out_rows(project.encoded, "test"), worker_threads())
-    shipped["metrics"] = measure(test.labels, np.concatenate(list(scores)), test.weights)
-    seal(
-        folder,
-        {
-            "precision": shipped["precision"],
-            "metrics": shipped["metrics"],
-            "lineage": _lineage(project, info),
-            "id_forms": hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test"))),
-            **contents,
-        },
-    )
-    return shipped
+    metrics = measure(test.labels, np.concatenate(list(scores)), test.weights)
+    contents |= {
+        "precision": rounding["precision"],
+        "metrics": metrics,
+        "lineage": _lineage(project, info),
+        "id_forms": hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test"))),
+    }
+    seal(folder, contents)
+    return ExportReport(parity=parity, metrics=metrics, refitted=refitted, **rounding)
 
 
 def run(project: Project) -> None:
@@ -100,10 +126,9 @@ def run(project: Project) -> None:
     if not verdict["passed"]:
         raise reject(verdict["reasons"])
     with atomic(project.candidate) as draft:
-        shipped = write_bundle(project, draft)
-        if reasons := objections(shipped["metrics"], project.settings.gate):
+        report = write_bundle(project, draft)
+        if reasons := objections(report.metrics, project.settings.gate):
             raise reject([f"As exported: {reason}" for reason in reasons])
-    write_json(project.report("export"), shipped)
-    logger.info(
-        f"Exported models/candidate in {shipped['precision']}; its test AUC is {shipped['metrics']['auc']:.4f}."
-    )
+    write_json(project.report("export"), asdict(report))
+    whose = "before it also learnt the newest rows, its test AUC was" if report.refitted else "its test AUC is"
+    logger.info(f"Exported models/candidate in {report.precision}; {whose} {report.metrics['auc']:.4f}.")

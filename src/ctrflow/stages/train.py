@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from ctrflow.config.project import Project
-from ctrflow.features.encoder import DESCRIPTION, VOCABULARY, layout_of, read_features
-from ctrflow.files import atomic, file_hash, fingerprint, read_json, remove, write_json
+from ctrflow.features.encoder import encoder_files, layout_of, read_features
+from ctrflow.files import atomic, file_hash, fingerprint, remove, write_json
 from ctrflow.layout import Examples
+from ctrflow.pipeline.summaries import ENCODED_INFO, EncodedInfo
 from ctrflow.training.architecture import find_models_in
 from ctrflow.training.loop import Job
 from ctrflow.training.network import Network
 from ctrflow.training.planning import first_plan
 from ctrflow.training.process_group import ProcessGroup
+from ctrflow.training.refit import RefitReport, refit
 from ctrflow.training.search import SEARCHED, Trial, best_of, search_and_distill
-from ctrflow.training.trained import Trained
+from ctrflow.training.trained import REFITTED, Trained
 
 logger = logging.getLogger(__name__)
 
@@ -25,18 +27,19 @@ def load_job(
     project: Project, checkpoints: Path | None = None, group: ProcessGroup | None = None, warm: bool = True
 ) -> Job:
     find_models_in(project.source)
-    info = read_json(project.encoded / "info.json")
+    info = EncodedInfo.load(project.encoded)
     parent = None
-    if warm and info["parent"]:
+    if warm and info.parent:
         parent = Trained.load(project.parent, layout_of(read_features(project.parent)))
     return Job(
         layout_of(read_features(project.encoded)),
         Examples.map(project.encoded / "train"),
         Examples.map(project.encoded / "valid"),
-        logit_offset=info["logit_offset"],
+        logit_offset=info.logit_offset,
         calibrate=project.settings.train.calibrate,
         parent=parent,
-        window_rows=info["window_rows"] if parent else None,
+        window_rows=info.window_rows if parent else None,
+        has_rates=any(feature.kind == "rate" for feature in project.settings.features.values()),
         checkpoints=checkpoints,
         checkpoint_seconds=project.settings.train.checkpoint_seconds,
         group=group or ProcessGroup(),
@@ -48,7 +51,8 @@ def _checkpoint_folder(project: Project) -> Path:
     described = [
         project.validated,
         project.code / "train",
-        *(project.encoded / name for name in ("info.json", DESCRIPTION, VOCABULARY)),
+        project.encoded / ENCODED_INFO,
+        *encoder_files(project.encoded),
     ]
     settings = project.settings.model_dump(include={"data", "encode"}), project.settings.train.calibrate
     folder = project.checkpoints / fingerprint([file_hash(path) for path in described], settings)
@@ -90,6 +94,19 @@ def _report(job: Job, shipped: Trial, trials: list[Trial], all_runs: list[Trial]
     }
 
 
+def _refit(project: Project, job: Job, judged: Trained) -> tuple[Trained | None, RefitReport | None]:
+    """Done here, while the workers are up. It ships only if `judged` then passes the gate."""
+    if not project.settings.refits:
+        return None, None
+    refitted, report = refit(job, judged, Examples.map(project.encoded / "test"), project.checkpoints)
+    if job.group.rank == 0:
+        if refitted:
+            logger.info(f"Refitted on the newest {report.rows:,} rows.")
+        else:
+            logger.warning("Learning the held-out rows made the model worse, so it ships without them.")
+    return refitted, report
+
+
 def train_and_save(project: Project, checkpoints: Path, group: ProcessGroup) -> None:
     """What each worker runs. The first one writes the results."""
     job = load_job(project, checkpoints, group)
@@ -105,12 +122,16 @@ def train_and_save(project: Project, checkpoints: Path, group: ProcessGroup) -> 
             )
 
     shipped, trials = search_and_distill(job, project.settings.model, project.settings.train, note)
+    refitted, refit_report = _refit(project, job, shipped.model)
     if group.rank != 0:
         return
     with atomic(project.weights) as draft:
         shipped.model.save(draft)
+        if refitted:
+            refitted.save(draft / REFITTED)
     report = _report(job, shipped, trials, all_runs)
-    report["chosen"] |= read_json(project.encoded / "info.json")["chosen"]
+    report["refit"] = asdict(refit_report) if refit_report else None
+    report["chosen"] |= EncodedInfo.load(project.encoded).chosen
     write_json(project.report("train"), report)
     write_json(project.report("history"), [asdict(validation) for validation in best_of(trials).state.history])
 

@@ -51,6 +51,7 @@ class Job:
     parent: Trained | None = None
     window_rows: int | None = None
     """The rows that `table_decay` is spread over, where a warm start trains on only some of them."""
+    has_rates: bool = False
     checkpoints: Path | None = None
     checkpoint_seconds: float = 60.0
     group: ProcessGroup = field(default_factory=ProcessGroup)

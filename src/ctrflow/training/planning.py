@@ -35,7 +35,7 @@ class Plan:
         return Plan(replace(self.architecture, **of_model), replace(self.recipe, **of_recipe), self.search_trials)
 
 
-def _by_rules(rows: int) -> Plan:
+def _by_rules(rows: int, has_rates: bool) -> Plan:
     # 0 at 25 thousand rows, 1 at 2 million.
     size = min(max(math.log(rows / 25_000) / math.log(80), 0), 1)
     recipe = Recipe(
@@ -44,7 +44,8 @@ def _by_rules(rows: int) -> Plan:
         patience=max(1.0, round(3 - 2 * size, 1), min(round(50_000 / rows), 20)),
         learning_rate=round(0.0012 + 0.0008 * size, 5),
         table_learning_rate=round(0.004 + 0.004 * size, 5),
-        table_decay=1.1,
+        # Over many epochs an id's own vector learns its later rows too, and the model then trusts it over its rate.
+        table_decay=3.0 if has_rates and size < 1 else 1.1,
         cooldown=0.3,
         averaging=0.25,
     )
@@ -83,7 +84,7 @@ def first_plan(job: Job, model: Model, train: Train) -> Plan:
     if job.parent:
         plan = Plan(job.parent.architecture, replace(job.parent.recipe, max_epochs=1))
     else:
-        plan = _by_rules(len(job.train))
+        plan = _by_rules(len(job.train), job.has_rates)
     settings = model.model_dump() | train.model_dump() | {"hidden": tuple(model.hidden)}
     given = {key: settings[key] for key in plan.values() if settings[key] != "auto"}
     plan = plan.changed(**given | _hardware(train))

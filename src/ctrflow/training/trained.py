@@ -21,6 +21,8 @@ FORMAT_VERSION = 2
 TABLE = "table.npy"
 DENSE = "dense.safetensors"
 DESCRIPTION = "model.json"
+REFITTED = "refitted"
+"""A folder like this one and within it, of the weights that ship after a refit."""
 
 
 def weights_hash(folder: Path) -> str:

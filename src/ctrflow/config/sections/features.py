@@ -10,7 +10,7 @@ from ctrflow.config.sections.base import Auto, Count, Name, Portion, Positive, S
 from ctrflow.errors import suggest
 
 Length = Annotated[int, Field(ge=1, le=1000)]
-KEY_KINDS = ("categorical", "multi", "ignore")
+KEY_KINDS = ("categorical", "numeric", "multi", "ignore")
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class Train(Section):
     averaging: Share | Auto = setting("auto", "About how much of the run so far the kept weights average.")
     search_trials: Count | Auto = setting("auto", "Most trials that choose the auto settings; 1 uses the rules alone.")
     distill: bool = setting(True, "Distil the search's good trials into one network, and ship that.")
+    refit: bool | Auto = setting("auto", "The model that ships also learns the held-out rows. auto: if split by time.")
     calibrate: bool = setting(True, "Rescale the logit where the validation rows show a need.")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = setting(0, "Seed of the weights, the shuffle and dropout.")
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto uses CUDA where there is one.")

@@ -1,0 +1,100 @@
+"""Teach a finished model the validation and test rows too, which in a split by time are the newest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from ctrflow.errors import UsageError
+from ctrflow.evaluation.calibration import calibrated_shift
+from ctrflow.evaluation.intervals import ONE_SIDED_95, logloss_estimate
+from ctrflow.evaluation.metrics import sigmoid
+from ctrflow.layout import Array, Examples
+from ctrflow.training.loop import VALIDATION_ROWS, Job, fit
+from ctrflow.training.trained import Trained
+
+# One row in so many is kept back, to check the refit on. The more rows there are, the smaller that share.
+LEAST_GUARD_STEP = 10
+BLOCK_ROWS = 1 << 16
+
+
+@dataclass(frozen=True)
+class RefitReport:
+    accepted: bool
+    rows: int
+    guard_rows: int
+    logloss_before: float
+    logloss_after: float | None
+    """On the guard rows. None if training diverged."""
+
+
+def _guard_step(held_out: Sequence[Examples]) -> int:
+    return max(LEAST_GUARD_STEP, sum(map(len, held_out)) // VALIDATION_ROWS)
+
+
+def _write_training_rows(held_out: Sequence[Examples], job: Job, folder: Path) -> Examples:
+    """All but the guard rows, on disk, since there may be more of them than fit in memory."""
+    step = _guard_step(held_out)
+    for examples in held_out:
+        for start in range(0, len(examples), BLOCK_ROWS):
+            block = examples[start : start + BLOCK_ROWS]
+            block = block[np.flatnonzero((start + np.arange(len(block))) % step)]
+            # The network has learnt the odds of rows that lack some non-clicks, and must keep to those odds.
+            weights = block.weights * np.where(block.clicks, 1, np.exp(job.logit_offset)).astype(np.float32)
+            for name, array in vars(replace(block, weights=weights)).items():
+                with (folder / name).open("ab") as file:
+                    file.write(array.tobytes())
+    rows = sum(len(examples) - len(examples[::step]) for examples in held_out)
+
+    def mapped(name: str, like: Array) -> Array:
+        shape = (rows, *like.shape[1:])
+        if not like.size:  # An empty file can't be mapped.
+            return np.empty(shape, like.dtype)
+        return np.asarray(np.memmap(folder / name, like.dtype, "r", shape=shape))
+
+    return Examples(*(mapped(name, array) for name, array in vars(held_out[0]).items()))
+
+
+def _joined(parts: Sequence[Examples]) -> Examples:
+    arrays = zip(*(vars(part).values() for part in parts), strict=True)
+    return Examples(*map(np.concatenate, arrays))
+
+
+def refit(job: Job, judged: Trained, test: Examples, scratch: Path) -> tuple[Trained | None, RefitReport]:
+    """One pass, as in a warm start: a second would learn these rows by heart.
+
+    The model is None if it does clearly worse than `judged` on the rows that were kept back.
+    """
+    held_out = (job.valid, test)
+    guard = _joined([examples[:: _guard_step(held_out)] for examples in held_out])
+    before = logloss_estimate(guard.clicks, sigmoid(judged.logits(guard)), guard.weights)
+    scratch.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch) as folder:
+        new_rows = _write_training_rows(held_out, job, Path(folder))
+        report = RefitReport(False, len(new_rows), len(guard), before.value, None)
+        window_rows = job.window_rows or len(job.train)
+        going_on = replace(
+            job,
+            train=new_rows,
+            valid=guard,
+            parent=judged,
+            window_rows=window_rows,
+            stops_early=False,
+            checkpoints=None,
+        )
+        try:
+            model, _ = fit(going_on, judged.architecture, replace(judged.recipe, max_epochs=1))
+        except UsageError:
+            return None, report
+
+    # Rows from among those it trained on would call for a bolder scale than later rows bear, so the scale stays.
+    model = replace(model, scale=judged.scale, shift=judged.scale * job.logit_offset)
+    if job.calibrate:
+        newest = _joined([examples.spread(VALIDATION_ROWS) for examples in held_out])
+        model.shift += calibrated_shift(newest.clicks, model.logits(newest), newest.weights)
+    after = logloss_estimate(guard.clicks, sigmoid(model.logits(guard)), guard.weights)
+    rise = after - before
+    accepted = bool(rise.value <= ONE_SIDED_95 * rise.error)
+    return model if accepted else None, replace(report, accepted=accepted, logloss_after=after.value)
