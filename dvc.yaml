@@ -21,7 +21,7 @@ stages:
     desc: Split, fit the encoder on the training rows, and write integer arrays.
     cmd: ctrflow stage encode
     deps: [build/validated.json, build/inputs.json, build/code/encode, models/parent]
-    params: [data, features, split, encode]
+    params: [data, features, split, encode, past]
     outs:
       - build/encoded: {cache: false}
       - reports/encode.json: {cache: false}

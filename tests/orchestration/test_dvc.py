@@ -87,6 +87,7 @@ READERS = {
     "validate": ({"validate.min_rows": 5}, {"validate"}),
     "split": ({"split.valid": 0.2}, {"validate", "encode"}),
     "encode": ({"encode.min_count": 7}, {"encode"}),
+    "past": ({"past.every_hours": 12}, {"encode"}),
     "model": ({"model.embedding_dim": 3}, {"train"}),
     "train": ({"train.seed": 5}, {"train"}),
     "gate": ({"gate.min_auc": 0.51}, {"gate", "export"}),
