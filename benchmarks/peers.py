@@ -119,7 +119,7 @@ def rechub(args, sizes, train, valid, scratch, cross=False):
 
 
 def rechub_dcn_v2(*arguments):
-    """With one expert its cross network is the nearest to ctrflow's, and faster than with its default of four."""
+    """Its cross layers mix four low-rank experts by default. With --experts 1 they are the nearest to ctrflow's."""
     return rechub(*arguments, cross=True)
 
 
@@ -178,7 +178,7 @@ def main():
     parser.add_argument("--hidden", nargs="+", type=int, default=[400, 400, 400])
     parser.add_argument("--batch-norm", action="store_true")
     defaults = {"dim": 10, "batch": 4096, "epochs": 1, "min-count": 10, "seed": 0, "lr": 1e-3, "l2": 1e-5}
-    defaults |= {"dropout": 0.0, "cross-layers": 2, "rank": 32, "experts": 1}
+    defaults |= {"dropout": 0.0, "cross-layers": 2, "rank": 32, "experts": 4}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()

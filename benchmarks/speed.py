@@ -25,6 +25,8 @@ from ctrflow.training.recipe import CPU_HAS_BFLOAT16
 # All else is left at its default, which at 2 million rows is the network that the peers are given.
 ONE_EPOCH = {"train.max_epochs": 1}
 PEER_OPTIONS = ["--hidden", 256, 128, "--batch-norm", "--batch", 4096, "--min-count", 2]
+# torch-rechub's default, and the one expert that ctrflow's cross layers have.
+DCN_EXPERTS = (4, 1)
 FLOP_PER_ROW = 6 * (390 * 256 + 256 * 128 + 128)
 
 
@@ -83,7 +85,9 @@ def main():
     for _ in range(args.rounds):
         for name in args.against:
             peers[name].append(peer(args.peers, name, *files, *PEER_OPTIONS))
-        seen["their dcn_v2"].append(peer(args.peers, "rechub_dcn_v2", *files, *PEER_OPTIONS)["train_rows_per_s"])
+        for experts in DCN_EXPERTS:
+            figures = peer(args.peers, "rechub_dcn_v2", *files, *PEER_OPTIONS, "--experts", experts)
+            seen[f"their dcn_v2, {experts}"].append(figures["train_rows_per_s"])
         our_round(args.work, files, args.score_rows, seen)
     ours = {key: median(values) for key, values in seen.items()}
     keys = ("train_rows_per_s", "score_rows_per_s", "auc", "seconds", "peak_mb")
@@ -103,9 +107,9 @@ def main():
             show(key, f"{rate:,.0f} rows/s, {share:.0%} of the ceiling", f"{rate / best('train_rows_per_s'):.2f}x")
         elif key.startswith(("score csv", "score parquet")):
             show(key, f"{rate:,.0f} rows/s", f"{rate / best('score_rows_per_s'):.2f}x")
-    show(
-        "train dcn_v2", f"{ours['dcn_v2']:,.0f} rows/s", f"{ours['dcn_v2'] / ours['their dcn_v2']:.2f}x torch-rechub's"
-    )
+    for experts in DCN_EXPERTS:
+        ratio = ours["dcn_v2"] / ours[f"their dcn_v2, {experts}"]
+        show("train dcn_v2", f"{ours['dcn_v2']:,.0f} rows/s", f"{ratio:.2f}x torch-rechub's with {experts=}")
     show("test AUC", f"{ours['auc']:.4f}", f"{ours['auc'] - best('auc'):+.4f}")
     show(
         "dvc repro",

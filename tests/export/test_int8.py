@@ -51,3 +51,14 @@ def test_parity_is_as_strict_at_a_low_click_rate(model):
     logits[17] += 0.01  # Less than 1e-6 in probability.
     with pytest.raises(CtrflowError, match="differs from the torch model"):
         bundling.check_parity(rare, TEST, logits)
+
+
+def test_a_rows_score_has_the_same_bits_wherever_it_stands(tmp_path):
+    architecture = Architecture("deepfm", 4, (24, 24), batch_norm=True)
+    model = fit(Job(LAYOUT, TRAIN[:500], VALID[:200]), architecture, Recipe(batch_size=128))[0]
+    bundling.write_float_model(model, tmp_path)
+    graph = OnnxModel(tmp_path / MODEL)
+    whole = graph.predict(TEST.ids[:63], TEST.values[:63])
+    for size in (1, 3, 7):
+        parts = [graph.predict(TEST.ids[at : at + size], TEST.values[at : at + size]) for at in range(0, 63, size)]
+        np.testing.assert_array_equal(np.concatenate(parts), whole)

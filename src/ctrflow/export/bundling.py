@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ctrflow.bundle.manifest import MODEL, VECTORS
+from ctrflow.bundle.manifest import MODEL
 from ctrflow.embeddings.embedded import Embedded
 from ctrflow.embeddings.onnx_gather import write_tables
 from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import CtrflowError
 from ctrflow.evaluation.metrics import measure, sigmoid
-from ctrflow.export.graph import LOGIT_LIMIT, WEIGHTS, write_graph
+from ctrflow.export.graph import LOGIT_LIMIT, table_files, write_graph
 from ctrflow.export.int8 import quantize
 from ctrflow.export.linear_layers import fold_batch_norm
 from ctrflow.export.tracing import NetworkGraph, export_network
@@ -35,9 +35,11 @@ BLOCK_ROWS = 4096
 def write_float_model(model: Trained, folder: Path) -> NetworkGraph:
     network = fold_batch_norm(export_network(model.network, model.architecture.name))
     curves = model.network.curves().detach().numpy()
-    write_tables(model.network.spec, model.table, curves, folder / VECTORS, folder / WEIGHTS)
-    for unread in {VECTORS, WEIGHTS} - write_graph(model, network, folder / MODEL):
-        (folder / unread).unlink()
+    write_tables(model.network.spec, model.table, curves, table_files(folder))
+    read = write_graph(model, network, folder / MODEL)
+    for path in table_files(folder):
+        if path.name not in read:
+            path.unlink()
     return network
 
 

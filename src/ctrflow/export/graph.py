@@ -8,15 +8,18 @@ import numpy as np
 import onnx
 
 from ctrflow.bundle.manifest import VECTORS
-from ctrflow.embeddings.onnx_gather import OnnxGather
+from ctrflow.embeddings.onnx_gather import OnnxGather, TableFiles
 from ctrflow.export.builder import Graph, tensor
 from ctrflow.export.tracing import OUTPUT, NetworkGraph
 from ctrflow.training.trained import Trained
 
-WEIGHTS = "weights.bin"
 # Beyond this a probability is 0 or 1 for any purpose, and its exponential would overflow.
 LOGIT_LIMIT = 30.0
 _PREFIX = "network/"
+
+
+def table_files(folder: Path) -> TableFiles:
+    return TableFiles(folder / VECTORS, folder / "weights.bin", folder / "squares.bin")
 
 
 def _network_inputs(gather: OnnxGather) -> dict[str, Callable[[], str]]:
@@ -57,7 +60,7 @@ def write_graph(model: Trained, network: NetworkGraph, path: Path) -> set[str]:
     """Returns the names of the table files that the graph reads, which lie beside it."""
     spec, layout = model.network.spec, model.layout
     graph = Graph("")
-    sources = _network_inputs(OnnxGather(graph, spec, path.with_name(VECTORS), path.with_name(WEIGHTS)))
+    sources = _network_inputs(OnnxGather(graph, spec, table_files(path.parent)))
     inputs = [sources[value.name]() for value in network.model.graph.input]
     prefixed = onnx.compose.add_prefix_graph(network.model.graph, _PREFIX)
     if network.fixed_rows:

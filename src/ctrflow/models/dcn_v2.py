@@ -38,6 +38,6 @@ class DCNv2(CTRModel):
         x0 = x.flat()
         crossed = x0
         for matrix in self.cross:
-            crossed = crossed.addcmul(x0, matrix(crossed))  # x_{l+1} = x_0 * (W x_l + b) + x_l
+            crossed = x0 * matrix(crossed) + crossed  # x_{l+1} = x_0 * (W x_l + b) + x_l
         logits: Tensor = self.head(crossed) + self.mlp(x0)
         return logits
