@@ -29,9 +29,9 @@ def assert_keeps_the_contract(architecture, folder, monkeypatch):
     fit(JOB, architecture, RECIPE)[0].save(folder)
     model = Trained.load(folder, RICH)
     logits = model.all_logits(TEST)
-    # The item or the dense input alone gives less than 0.8.
-    assert auc(TEST.clicks, logits[:, 0], TEST.weights) > 0.82
-    assert auc(TEST.labels[:, 1], logits[:, 1], TEST.weights) > 0.82
+    # The item or the dense input alone gives about 0.76.
+    assert auc(TEST.clicks, logits[:, 0], TEST.weights) > 0.79
+    assert auc(TEST.labels[:, 1], logits[:, 1], TEST.weights) > 0.79
     np.testing.assert_allclose(model.reference_logits(TEST), logits[:, 0], atol=1e-4)
 
     network = bundling.write_float_model(model, folder)

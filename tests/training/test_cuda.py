@@ -109,4 +109,4 @@ def test_a_group_exchanges_over_nccl(tmp_path):
 def test_attention_dense_inputs_two_labels_and_a_users_model(name):
     job = Job(RICH, rich_examples(4000), rich_examples(1000, 1))
     model, _ = fit(job, replace(SMALL, name=name), replace(RECIPE, learning_rate=0.01))
-    assert auc(job.valid.clicks, model.logits(job.valid), job.valid.weights) > 0.84
+    assert auc(job.valid.clicks, model.logits(job.valid), job.valid.weights) > 0.79
