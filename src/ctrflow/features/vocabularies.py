@@ -33,4 +33,5 @@ class Vocabularies:
         """The same for values that are known only by their MurmurHash3."""
         if table not in self._by_murmur:
             self._by_murmur[table] = Lookup([murmur32(self.values(table))])
-        return self._by_murmur[table].find(hashes(pl.Series(murmurs))[None], np.zeros(1, int))[0] + RESERVED
+        places = self._by_murmur[table].find(hashes(pl.Series(murmurs))[None], np.zeros(1, int))
+        return places.ravel() + RESERVED

@@ -1,6 +1,6 @@
 """What a rate or a history is, apart from any data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,4 +49,4 @@ class Definition:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"by": tuple(saved["by"])})
+        return replace(cls(**saved), by=tuple(saved["by"]))

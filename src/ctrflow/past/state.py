@@ -50,7 +50,7 @@ class State(ABC):
         if self.count + len(keys) > len(self.keys):
             self._grow(self.count + len(keys))
         places, self.count = kernels.find_keys(self._slots, self.keys, self.count, keys, True)
-        return places
+        return np.asarray(places)
 
     def _grow(self, needed: int) -> None:
         capacity = 1 << needed.bit_length()

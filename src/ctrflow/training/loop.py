@@ -58,7 +58,7 @@ class Job:
 
     @property
     def labels(self) -> int:
-        return self.train.label_columns.shape[1]
+        return int(self.train.label_columns.shape[1])
 
 
 @dataclass(frozen=True)
