@@ -11,6 +11,7 @@ data:
   weight: null                       # A column of row weights, for the loss and the metrics.
   negatives_kept: 1.0                # The share of non-clicks that your logging kept.
   max_bad_rows: 0.0                  # The share of a file's rows that may be set aside as unreadable.
+  clicks: null                       # A second log that gives the label: {path, key, time, within_hours}.
   side_tables: []                    # Tables of users or items, joined by key.
   columns: null                      # Column names, for files that have no header.
   separator: null                    # The separator to try first. null finds it.

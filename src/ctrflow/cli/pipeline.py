@@ -19,15 +19,19 @@ from ctrflow.machine import lasting_objects
 @click.option("--test", metavar="PATH", help="Your own test rows.")
 @click.option("--label", metavar="COL", help="The label column.")
 @click.option("--time", metavar="COL", help="The time column, to split by.")
+@click.option("--clicks", metavar="PATH", help="A log of clicks, if the data has no label column.")
 @click.option("--preset", metavar="criteo|avazu|movielens", help="A well-known layout.")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any setting; may repeat.")
-def init(folder: Path, preset: str | None, assignments: tuple[str, ...], **data: str | None) -> None:
+def init(
+    folder: Path, preset: str | None, clicks: str | None, assignments: tuple[str, ...], **data: str | None
+) -> None:
     """Write a project in DIR, with a kind proposed for each column.
 
     \b
     Examples:
       ctrflow init demo
       ctrflow init ads --data 'logs/*.csv' --label click --time ts
+      ctrflow init ads --data impressions --clicks clicks --set data.clicks.within_hours=2
       ctrflow init ads --data log.csv --set 'features."ad.id".kind=categorical'
     """
     from ctrflow.config.loading import parse_assignment
@@ -37,6 +41,8 @@ def init(folder: Path, preset: str | None, assignments: tuple[str, ...], **data:
     root = Path(os.path.abspath(folder))
     check_target(root)
     changes: dict[tuple[str, ...], object] = {("data", key): value for key, value in data.items() if value}
+    if clicks:
+        changes["data", "clicks", "path"] = clicks
     changes.update(map(parse_assignment, assignments))
     settings, draft = first_settings(root, preset, changes)
     write_project(root, settings, draft.reasons)

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ctrflow.config.loading import fields_of, parse_yaml
-from ctrflow.config.sections.data import FileFormat, SideTable
+from ctrflow.config.sections.data import Clicks, FileFormat, SideTable
 from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.settings import Settings
 
@@ -37,6 +37,9 @@ def _keys(section: type[BaseModel]) -> dict[str, Any]:
 def params_text(settings: Settings, reasons: dict[str, str]) -> str:
     values, lines = settings.model_dump(by_alias=True), []
     values["data"]["side_tables"] = [table.model_dump(exclude_defaults=True) for table in settings.data.side_tables]
+    if clicks := settings.data.clicks:
+        always_shown = clicks.model_dump(include={"path", "key", "time", "within_hours"})
+        values["data"]["clicks"] = always_shown | clicks.model_dump(exclude_defaults=True)
     for name, field in fields_of(Settings).items():
         lines += ["", f"# {field.description}"]
         if name == "features":
@@ -82,5 +85,6 @@ def settings_page() -> str:
         lines += ["", field.description]
         lines += _kinds() if name == "features" else _table(f"{name}.", _keys(field.annotation))
         if name == "data":
+            lines += _table("data.clicks.", _keys(Clicks))
             lines += _table("data.side_tables[].", _keys(SideTable))
     return "\n".join(lines) + "\n"

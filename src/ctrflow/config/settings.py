@@ -48,7 +48,9 @@ class Settings(Section):
 
     @property
     def label_delay_seconds(self) -> int:
-        return round(self.split.label_delay_hours * 3600)
+        """How long after a row its label is known."""
+        window = self.data.clicks.window_seconds if self.data.clicks else 0
+        return window + round(self.split.label_delay_hours * 3600)
 
     def table_of(self, name: str) -> str:
         """The feature whose vectors this one reads: itself, unless it shares."""
@@ -78,6 +80,20 @@ class Settings(Section):
             yield "data.positive and data.threshold exclude each other"
         if data.time_format and not data.time:
             yield "data.time_format needs data.time"
+
+    def _problems_of_clicks(self) -> Iterator[str]:
+        data = self.data
+        if not data.clicks:
+            return
+        key = data.clicks.key
+        if not data.path or not data.time:
+            yield "data.clicks needs the impressions in data.path, and their time column in data.time"
+        if data.positive or data.threshold is not None:
+            yield "data.positive and data.threshold are for a label column. With data.clicks, set them to null"
+        if key in (data.time, data.label, data.weight, data.clicks.time):
+            yield f"data.clicks.key: '{key}' has another role. Give the column that names an impression"
+        if key in self.features and self.features[key].kind != "ignore":
+            yield f"features.{key}: the key of data.clicks names one impression, so its kind must be ignore"
 
     def _problems_of_split(self) -> Iterator[str]:
         split = self.split
@@ -126,7 +142,11 @@ class Settings(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         problems = chain(
-            self._problems_of_roles(), self._problems_of_data(), self._problems_of_split(), self._problems_of_names()
+            self._problems_of_roles(),
+            self._problems_of_data(),
+            self._problems_of_clicks(),
+            self._problems_of_split(),
+            self._problems_of_names(),
         )
         if first := next(problems, None):
             raise ValueError(first)

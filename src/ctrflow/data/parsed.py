@@ -15,6 +15,8 @@ REJECTS = "rejects.jsonl"
 SUMMARY = "summary.json"
 HOURS = "hours.arrow"
 SHARD_CELLS = 10_000_000
+CLICKS = "clicks"
+"""The role of a click log's files."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Input:
     path: str
     sha256: str
     role: str = "log"
-    """log, or train, valid or test where the user splits, or side."""
+    """log, or train, valid or test where the user splits, or side or clicks."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class FileSummary:
     checksum: str
     """The sum of the rows' content hashes. It shows whether a change of settings has changed them."""
     profile: Profile
+    unlabelled_rows: int = 0
+    """Impressions that the click log can't label yet. They are not among `rows`."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / SUMMARY, asdict(self))

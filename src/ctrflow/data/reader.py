@@ -34,6 +34,10 @@ class Block:
     """Index in `rows` to "file, line: reason"."""
     empty_rows: int
 
+    @property
+    def good_rows(self) -> pl.DataFrame:
+        return self.rows.filter(~pl.int_range(pl.len()).is_in(list(self.bad))) if self.bad else self.rows
+
     def refuse_bad_rows(self, cure: str = "") -> None:
         if self.bad:
             first = [self.bad[row] for row in sorted(self.bad)[:ROWS_NAMED]]

@@ -65,6 +65,12 @@ class Schema:
         wanted = {*inputs, *(table.key for table in self.side_tables)}
         return replace(self, columns=[replace(c, required=False) for c in self.columns if c.name in wanted])
 
+    def for_impressions(self, key: str) -> "Schema":
+        """For files whose label is in a click log: every row has its key instead."""
+        columns = {column.name: column for column in self.columns if column.type != "label"}
+        columns[key] = Column(key, "text", required=True)
+        return replace(self, columns=list(columns.values()))
+
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
         tables = [SideTable(t["path"], t["key"], FileFormat(**t["format"])) for t in saved["side_tables"]]
@@ -84,6 +90,8 @@ class Schema:
         for key in keys:
             if key not in columns or columns[key].type == "extra":
                 columns[key] = Column(key, "text")
+        if data.clicks:
+            columns.setdefault(data.clicks.key, Column(data.clicks.key, "extra"))
         if data.time:
             own_format = columns[data.time].format if data.time in columns else None
             columns[data.time] = Column(data.time, "time", True, data.time_format or own_format)

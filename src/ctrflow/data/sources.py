@@ -56,6 +56,15 @@ def list_files(pattern: str | Path, root: Path = Path()) -> list[Path]:
     return files
 
 
+def list_files_but(pattern: str, clicks: str, root: Path) -> list[Path]:
+    """The files of impressions, whose folder may hold the click log too."""
+    click_files = {path.resolve() for path in list_files(clicks, root)}
+    files = [path for path in list_files(pattern, root) if path.resolve() not in click_files]
+    if not files:
+        raise DataError(f"{pattern}: all its files are also in data.clicks.path. Give each log a path of its own.")
+    return files
+
+
 def partition_values(path: Path) -> dict[str, str | None]:
     """Columns that Hive-style folders such as day=2024-01-31 stand for."""
     pairs = (folder.split("=", 1) for folder in path.parent.parts if "=" in folder[1:])

@@ -11,7 +11,8 @@ from ctrflow.data.names import has_time_name, match_names
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.sources import list_files
-from ctrflow.errors import DataError, UsageError, suggest
+from ctrflow.errors import DataError, UsageError
+from ctrflow.onboarding.click_sample import ClickSample
 from ctrflow.onboarding.past_proposal import Log, propose_past
 from ctrflow.onboarding.proposal import propose
 from ctrflow.onboarding.sample import Sample, sample_files
@@ -32,7 +33,10 @@ class Draft:
         data = self.raw["data"]
         data |= {key: value for key, value in given["data"].items() if value is not None}
         # The files can't be read until their format is checked, and that needs some feature to stand in.
-        format_only = {"data": data | {"time_format": None, "time": None}, "features": {"\0": {"kind": "numeric"}}}
+        format_only = {
+            "data": data | {"time_format": None, "time": None, "clicks": None},
+            "features": {"\0": {"kind": "numeric"}},
+        }
         checked = check_settings(format_only).data
 
         label = str(data.get("label", "label"))
@@ -43,10 +47,12 @@ class Draft:
         if not sample.cells:
             raise DataError(f"{source}: the file has no rows.")
         data |= sample.settings
-        self._settle_label(sample, source)
+        click_sample = self._sample_clicks(sample, root) if data.get("clicks") else None
+        if not click_sample:
+            self._settle_label(sample, source)
         for key in ("time", "weight"):
             if key in data:
-                data[key] = _spelling(str(data[key]), sample, f"data.{key}", source)
+                data[key] = sample.spelling(str(data[key]), f"data.{key}", source)
 
         self._propose(sample, given)
         for table in checked.side_tables:
@@ -54,7 +60,12 @@ class Draft:
         if data.get("time"):
             self._use_as_time(data["time"])
         is_random = given.get("split", {}).get("method") == "random"
-        time = data.get("time") or (None if is_random else self._find_time(sample, given))
+        time = data.get("time") or (None if is_random and not click_sample else self._find_time(sample, given))
+        if click_sample and not data.get("time"):
+            if not time:
+                raise UsageError(f"{source}: a click log needs the time of each impression. Name it with --time.")
+            data["time"] = time
+            self.notes.append(f"The time is '{time}'.")
         if not time or is_random:
             return
         # Only a model that is judged on later rows can show what the past is worth.
@@ -63,13 +74,28 @@ class Draft:
         if not data.get("time"):
             data["time"] = time
             self.notes.append(f"The time is '{time}'." if data.get("test") else f"The split is by time, on '{time}'.")
-        self._propose_past(sample, given)
+        labels = click_sample.labels(sample) if click_sample else self._labels(sample)
+        self._propose_past(sample, labels, given)
+
+    def _sample_clicks(self, sample: Sample, root: Path) -> ClickSample:
+        data = self.raw["data"]
+        click_sample = ClickSample.of(data["clicks"], sample, root)
+        clicks = click_sample.options
+        data["clicks"] = clicks.model_dump(exclude_unset=True)
+        data.setdefault("label", "click")
+        self.raw.setdefault("features", {})[clicks.key] = {"kind": "ignore"}
+        self.reasons[clicks.key] = "joins each click to its impression"
+        self.notes.append(
+            f"An impression is clicked if {clicks.path} has its '{clicks.key}' within {clicks.within_hours:g} hours, "
+            f"by '{clicks.time}'."
+        )
+        return click_sample
 
     def _find_label(self, sample: Sample, source: str) -> str:
         data = self.raw["data"]
         names = list(sample.cells)
         if "label" in data:
-            return _spelling(str(data["label"]), sample, "--label", source)
+            return sample.spelling(str(data["label"]), "--label", source)
         if named := match_names(LABEL_NAMES, names, source):
             return next(iter(named.values()))
         # In a file with no header, the label is usually first or last.
@@ -131,7 +157,14 @@ class Draft:
         end = self._seconds(train, time).quantile(0.99)
         return start is not None and end is not None and start >= end
 
-    def _propose_past(self, sample: Sample, given: dict[str, Any]) -> None:
+    def _labels(self, sample: Sample) -> pl.Series:
+        data = self.raw["data"]
+        positive = data.get("positive")
+        if positive is not None:
+            positive = list(map(str, positive if isinstance(positive, list) else [positive]))
+        return sample.convert(data["label"], "label", positive=positive, threshold=data.get("threshold"))[0]
+
+    def _propose_past(self, sample: Sample, labels: pl.Series, given: dict[str, Any]) -> None:
         data = self.raw["data"]
         features = self.raw["features"]
         if any(_given_kind(given, name) in ("rate", "history") for name in given.get("features", {})):
@@ -140,10 +173,6 @@ class Draft:
         ids = [name for name, kind in kinds.items() if kind == "categorical"]
         keys = [sample.convert(name, "extra")[0] for name, kind in kinds.items() if kind in ("categorical", "numeric")]
         keys += [sample.convert(name, "list")[0].list.join("|") for name, kind in kinds.items() if kind == "multi"]
-        positive = data.get("positive")
-        if positive is not None:
-            positive = list(map(str, positive if isinstance(positive, list) else [positive]))
-        labels, _ = sample.convert(data["label"], "label", positive=positive, threshold=data.get("threshold"))
         # A column that only some of the sampled files have can't be lined up with the others.
         whole = pl.DataFrame([column for column in keys if len(column) == len(labels)])
         for name, proposal in propose_past(Log(self._seconds(sample, data["time"]), labels, whole, ids)).items():
@@ -156,11 +185,3 @@ def _given_kind(given: dict[str, Any], name: str) -> Any:
     features = given.get("features")
     feature = features.get(name) if isinstance(features, dict) else None
     return feature.get("kind") if isinstance(feature, dict) else None
-
-
-def _spelling(wanted: str, sample: Sample, option: str, source: str) -> str:
-    found = match_names([wanted], sample.cells, source)
-    if not found:
-        hint = suggest(wanted, sample.cells) or f" Its columns: {', '.join(list(sample.cells)[:30])}."
-        raise DataError(f"{source}: no column '{wanted}' for {option}.{hint}")
-    return found[wanted]

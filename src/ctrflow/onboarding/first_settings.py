@@ -10,7 +10,7 @@ from ctrflow.config.presets import PRESETS
 from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.settings import Settings
 from ctrflow.data import simulator
-from ctrflow.data.sources import list_files
+from ctrflow.data.sources import list_files, list_files_but
 from ctrflow.errors import UsageError, suggest
 from ctrflow.onboarding.draft import Draft
 
@@ -23,8 +23,10 @@ def first_settings(root: Path, preset: str | None, changes: dict[Key, Any]) -> t
     if preset and preset not in PRESETS:
         raise UsageError(f"--preset: '{preset}' is not one of {', '.join(PRESETS)}.{suggest(preset, PRESETS)}")
     if not data.get("path"):
-        if preset or data.keys() & {"label", "valid", "test"}:
-            raise UsageError("--preset, --label, --valid and --test describe your files, so they need --data.")
+        if preset or data.keys() & {"label", "valid", "test", "clicks"}:
+            raise UsageError(
+                "--preset, --label, --clicks, --valid and --test describe your files, so they need --data."
+            )
         draft = _simulated_draft()
         return check_settings(assign(draft.raw, changes)), draft
 
@@ -33,11 +35,17 @@ def first_settings(root: Path, preset: str | None, changes: dict[Key, Any]) -> t
             data[key] = _stored(str(data[key]), root)
             list_files(data[key], root)  # Fails if nothing is there.
     _store_side_tables(data, root)
+    files = list_files(data["path"], root)
+    if (clicks := data.get("clicks")) is not None:
+        if not isinstance(clicks, dict) or not clicks.get("path"):
+            raise UsageError("data.clicks needs a path. Give --clicks PATH.")
+        clicks["path"] = _stored(str(clicks["path"]), root)
+        files = list_files_but(data["path"], clicks["path"], root)
     if preset:
         draft = _preset_draft(preset, data, root)
     else:
         draft = Draft({"data": {}})
-        draft.learn_from(list_files(data["path"], root), root, given)
+        draft.learn_from(files, root, given)
     _take_given_kinds(draft, given, is_preset=bool(preset))
     # The draft holds the data section already, with its paths and names as they are to be stored.
     other_changes = {key: value for key, value in changes.items() if key[0] != "data"}

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.names import has_id_name, has_time_name
+from ctrflow.data.names import has_id_name, has_time_name, plain_name
 from ctrflow.layout import Array
 from ctrflow.onboarding.sample import Sample
 
@@ -17,6 +17,7 @@ _CLOCKS = ("", " %H:%M:%S", " %H:%M")
 _YEAR_2049 = 2.5e9
 _FIRST_ROWS = 200
 _FEW_VALUES = 100
+SERVED_COLUMNS = ("model_probability", "model_version")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Proposal:
 
 
 def propose(sample: Sample, name: str, is_time: bool = False) -> Proposal:
+    if plain_name(name) in SERVED_COLUMNS:
+        return Proposal("ignore", "written by `ctrflow serve --log`, and not known before scoring")
     if sample.is_sparse:
         return Proposal("multi", "index:value pairs", {"weighted": True, "pooling": "sum", "max_length": 200})
     if pa.types.is_nested(sample.cells[name].type):

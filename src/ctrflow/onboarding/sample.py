@@ -17,7 +17,7 @@ from ctrflow.data.raw import RawBlock, RawFile, Request
 from ctrflow.data.schema import Column
 from ctrflow.data.sources import partition_values, reading
 from ctrflow.data.text import NOT_TEXT
-from ctrflow.errors import DataError
+from ctrflow.errors import DataError, suggest
 
 SAMPLE_BYTES = 1 << 24
 SAMPLE_FILES = 8
@@ -46,6 +46,14 @@ class Sample:
     def text(self, name: str) -> pl.Series:
         """The cells that are filled."""
         return self.convert(name, "extra")[0].drop_nulls()
+
+    def spelling(self, wanted: str, option: str, source: str) -> str:
+        """The files' own name for the column that `option` asks for."""
+        found = match_names([wanted], self.cells, source)
+        if not found:
+            hint = suggest(wanted, self.cells) or f" Its columns: {', '.join(list(self.cells)[:30])}."
+            raise DataError(f"{source}: no column '{wanted}' for {option}.{hint}")
+        return found[wanted]
 
     def is_stored_as_text(self, name: str) -> bool:
         """Whether the file has columns of numbers, and this is not one. In a CSV file, every column is text."""

@@ -12,6 +12,8 @@ def data_patterns(project: Project) -> list[str]:
     """The files, folders and globs that the settings name."""
     data = project.settings.data
     patterns = [data.path, data.valid, data.test, *(table.path for table in data.side_tables)]
+    if data.clicks:
+        patterns.append(data.clicks.path)
     return [pattern for pattern in patterns if pattern]
 
 

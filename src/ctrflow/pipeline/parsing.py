@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ctrflow.clicks.join import Labeller
 from ctrflow.config.project import Project
 from ctrflow.data.cells import DTYPES
 from ctrflow.data.content import content_hash
@@ -60,6 +61,7 @@ class _LenientReader(Reader):
 @dataclass(frozen=True)
 class _WrittenPart:
     rows: int
+    unlabelled_rows: int
     rejects: list[str]
     checksum: int
     profile: Profile
@@ -74,6 +76,8 @@ class Parser:
     time: str | None
     content_columns: list[str]
     threads: int
+    labeller: Labeller | None = None
+    """Where the label is in a click log."""
 
     def parse(self, file: ParsedFile) -> None:
         with atomic(file.folder) as draft:
@@ -83,16 +87,20 @@ class Parser:
             summary.save(draft)
 
     def _write_parts(self, source: Input, folder: Path) -> FileSummary:
-        reader = _LenientReader(self.reader)
+        schema = self.reader.schema
+        if self.labeller:
+            schema = schema.for_impressions(self.labeller.key)
+        reader = _LenientReader(Reader(schema, self.reader.joins))
         blocks = enumerate(reader.blocks(self.root / source.path, source.path, size=PART_BYTES))
         sizes: list[int] = []
         first_rejects: list[str] = []
         profile: Profile = {}
         hours = count_hours(pl.Series([], dtype=pl.Int64))
-        bad_rows = checksum = 0
+        bad_rows = unlabelled_rows = checksum = 0
         with (folder / REJECTS).open("w") as rejects:
             for part in ordered_map(partial(self._write_part, folder), blocks, self.threads):
                 sizes.append(part.rows)
+                unlabelled_rows += part.unlabelled_rows
                 checksum += part.checksum
                 profile = merge_profiles([profile, part.profile]) if profile else part.profile
                 hours = merge_hours([hours, part.hours])
@@ -100,14 +108,17 @@ class Parser:
                 first_rejects = (first_rejects + part.rejects)[:ROWS_NAMED]
                 rejects.writelines(json.dumps({"reason": reason}) + "\n" for reason in part.rejects)
         rows = sum(sizes)
-        if bad_rows > self.max_bad_share * (rows + bad_rows):
-            share = f"{bad_rows:,} of {rows + bad_rows:,} rows are bad, more than data.max_bad_rows allows"
+        all_rows = rows + unlabelled_rows + bad_rows
+        if bad_rows > self.max_bad_share * all_rows:
+            share = f"{bad_rows:,} of {all_rows:,} rows are bad, more than data.max_bad_rows allows"
             raise DataError("\n".join([f"{source.path}: {share}.", *first_rejects]))
         if not rows:
             raise DataError(f"{source.path}: the file has no rows. Remove it, or export it again.")
         hours.write_ipc(folder / HOURS)
         clicks = int(profile[reader.schema.label].total)
-        return FileSummary(rows, clicks, bad_rows, sizes, reader.absent, f"{checksum % 2**64:016x}", profile)
+        return FileSummary(
+            rows, clicks, bad_rows, sizes, reader.absent, f"{checksum % 2**64:016x}", profile, unlabelled_rows
+        )
 
     def _write_part(self, folder: Path, numbered_block: tuple[int, Callable[[], Block]]) -> _WrittenPart:
         number, parse_block = numbered_block
@@ -119,6 +130,7 @@ class Parser:
         write_rows(part_path(folder, number), rows.with_columns(content, inputs))
         return _WrittenPart(
             rows=len(rows),
+            unlabelled_rows=len(block.rows) - len(block.bad) - len(rows),
             rejects=[block.bad[row] for row in sorted(block.bad)],
             checksum=int(content.to_numpy().sum()),
             profile=profile_rows(rows),
@@ -126,9 +138,9 @@ class Parser:
         )
 
     def _good_rows(self, block: Block) -> pl.DataFrame:
-        rows = block.rows
-        if block.bad:
-            rows = rows.filter(~pl.int_range(pl.len()).is_in(list(block.bad)))
+        rows = block.good_rows
+        if self.labeller:
+            rows = self.labeller.labelled(rows)
         # A column that the file lacks arrives as empty text, whatever its type.
         empty = [
             pl.lit(None, DTYPES[column.type]).alias(column.name)

@@ -8,8 +8,9 @@ from statistics import median
 
 import polars as pl
 
+from ctrflow.clicks.log import JoinedLogs
 from ctrflow.config.project import Project
-from ctrflow.data.parsed import Input, ParsedFile, Shard, part_path, read_rows, shards_of, write_rows
+from ctrflow.data.parsed import CLICKS, Input, ParsedFile, Shard, part_path, read_rows, shards_of, write_rows
 from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
 from ctrflow.data.sources import partition_values
@@ -20,6 +21,7 @@ from ctrflow.files import atomic, fingerprint, read_json
 from ctrflow.machine import worker_threads
 from ctrflow.pipeline.code_hash import code_hash
 from ctrflow.pipeline.engine import mapper
+from ctrflow.pipeline.labelling import join_logs
 from ctrflow.pipeline.parsing import PART_BYTES, Parser, refuse_if_changed
 
 _ROLE_ORDER = ("log", "train", "valid", "test")
@@ -41,11 +43,27 @@ class RunInputs:
             code_hash(__name__),
         )
         self.side_table_folder = project.parsed / f"side-{how_parsed}"
-        self.files: list[ParsedFile] = []
-        for source in inputs:
-            if source.role != "side":
-                name = fingerprint(source.sha256, partition_values(Path(source.path)), how_parsed)
-                self.files.append(ParsedFile(source, project.parsed / name))
+        self._how_parsed = how_parsed
+        self._logs = [source for source in inputs if source.role in _ROLE_ORDER]
+        self.click_files = [source for source in inputs if source.role == CLICKS]
+
+    @cached_property
+    def joined(self) -> JoinedLogs | None:
+        """The impressions beside the click log, if the label comes from one."""
+        return join_logs(self.project, self._logs, self.click_files) if self.settings.data.clicks else None
+
+    @cached_property
+    def files(self) -> list[ParsedFile]:
+        """With a click log, only those that have settled rows. A folder's name then follows the labels too."""
+        if not self.joined:
+            return [self._parsed_file(source) for source in self._logs]
+        self.joined.refuse_if_all_wait()
+        settled = filter(self.joined.has_settled_rows, self.joined.impressions)
+        return [self._parsed_file(index.source, self.joined.labels_name(index)) for index in settled]
+
+    def _parsed_file(self, source: Input, *labels_name: str) -> ParsedFile:
+        name = fingerprint(source.sha256, partition_values(Path(source.path)), self._how_parsed, *labels_name)
+        return ParsedFile(source, self.project.parsed / name)
 
     @cached_property
     def reader(self) -> Reader:
@@ -91,6 +109,7 @@ class RunInputs:
             time=self.settings.data.time,
             content_columns=list(self.content_columns),
             threads=1 if side_by_side else worker_threads(),
+            labeller=self.joined.labeller if self.joined else None,
         )
         run = mapper(self.settings) if side_by_side else map
         list(run(parser.parse, files))

@@ -1,8 +1,9 @@
 """What the validate and encode stages hand to the later ones."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from ctrflow.data.parsed import Input
 from ctrflow.data.schema import Schema
 from ctrflow.data.splits import Splitter
 from ctrflow.files import read_json, write_json
@@ -31,6 +32,7 @@ class Validated:
     files: list[ValidatedFile]
     """Those in the window. The last has every column."""
     splitter: Splitter
+    click_files: list[Input] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self))
@@ -39,7 +41,8 @@ class Validated:
     def load(cls, path: Path) -> "Validated":
         saved = read_json(path)
         files = [ValidatedFile(**file) for file in saved["files"]]
-        return cls(saved["simulated"], files, Splitter(**saved["splitter"]))
+        click_files = [Input(**file) for file in saved.get("click_files", [])]
+        return cls(saved["simulated"], files, Splitter(**saved["splitter"]), click_files)
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
 from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash, is_ready
-from ctrflow.data.parsed import Input
+from ctrflow.data.parsed import CLICKS, Input
 from ctrflow.data.simulator import write_log
-from ctrflow.data.sources import list_files
+from ctrflow.data.sources import list_files, list_files_but
 from ctrflow.errors import CtrflowError, DataError, UsageError
 from ctrflow.files import fingerprint, read_json_or, write_json, write_text
 from ctrflow.pipeline.code_hash import MODEL_STAGES, code_hash, source_hash, stage_hashes
@@ -50,7 +52,18 @@ def _patterns(project: Project) -> list[tuple[str, str]]:
         logs = [("train", data.path), ("valid", data.valid), ("test", data.test)]
     else:
         logs = [("log", data.path or SIMULATED)]
+    if data.clicks:
+        logs.append((CLICKS, data.clicks.path))
     return logs + [("side", table.path) for table in data.side_tables]
+
+
+def _files_by_role(project: Project) -> Iterator[tuple[str, list[Path]]]:
+    clicks = project.settings.data.clicks
+    for role, pattern in _patterns(project):
+        if clicks and role not in ("side", CLICKS):
+            yield role, list_files_but(pattern, clicks.path, project.root)
+        else:
+            yield role, list_files(pattern, project.root)
 
 
 def _freeze(project: Project) -> list[Input]:
@@ -60,23 +73,26 @@ def _freeze(project: Project) -> list[Input]:
     may_be_growing = os.environ.get(UNATTENDED) and project.settings.data.path
     finished = upstream_outputs(project) if may_be_growing else []
     inputs = []
-    for role, pattern in _patterns(project):
-        for path in list_files(pattern, project.root):
+    for role, paths in _files_by_role(project):
+        for path in paths:
             name = project.name_of(path)
             settling = (
                 may_be_growing
                 and not any(path.is_relative_to(output) for output in finished)
                 and not is_ready(path, project.settings.schedule.quiet_seconds)
             )
-            if settling and name not in known and role == "log":
+            if settling and name not in known and role in ("log", CLICKS):
                 logger.info("%s may still be being written; a later run will take it.", name)
                 continue
             sha256 = content_hash(project, path)
             if settling and known.get(name) != sha256:
                 raise CtrflowError(f"{name} is being rewritten. A later run will take it.")
             inputs.append(Input(name, sha256, role))
-    if all(source.role == "side" for source in inputs):
+    roles = {source.role for source in inputs}
+    if roles <= {"side", CLICKS}:
         raise CtrflowError("No data file is complete yet. A later run will take them.")
+    if project.settings.data.clicks and CLICKS not in roles:
+        raise CtrflowError("No file of the click log is complete yet. A later run will take them.")
     tested = {source.path for source in inputs if source.role == "test"}
     if shared := [source.path for source in inputs if source.role == "train" and source.path in tested]:
         raise DataError(f"{shared[0]} is in both data.path and data.test. Keep the test rows apart.")

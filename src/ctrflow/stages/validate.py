@@ -36,6 +36,10 @@ def run(project: Project) -> None:
     inputs = RunInputs(project)
     schema = inputs.schema
     expectations = [parse_expectation(entry, schema) for entry in rules.expectations]
+    joined = inputs.joined
+    if joined:
+        joined.refuse_if_mismatched()
+        logger.info(joined.summary())
     files = inputs.in_use
     _prune(inputs)
     _gather_rejects(project, files)
@@ -54,8 +58,10 @@ def run(project: Project) -> None:
         feed,
     ]
     notes = [*_stray_notes(inputs), *_duplicate_notes(splitter, repeats)]
-    validated = Validated(project.settings.data.path is None, _entries(files), splitter)
-    _write_report(project, validated, checks, drift, notes, profile)
+    if joined:
+        notes = [*joined.notes(), *notes]
+    validated = Validated(project.settings.data.path is None, _entries(files), splitter, inputs.click_files)
+    _write_report(inputs, validated, checks, drift, notes, profile)
 
     failures = [line for check in checks if check.status is Status.FAILED for line in check.failures]
     if failures:
@@ -68,6 +74,8 @@ def _prune(inputs: RunInputs) -> None:
     side_tables = inputs.side_table_folder.name
     known = {side_tables, *(file.folder.name for file in inputs.files)}
     in_window = {side_tables, *(file.folder.name for file in inputs.in_use)}
+    if inputs.joined:
+        known |= {index.folder.name for index in (*inputs.joined.impressions, *inputs.joined.clicks)}
     prune_parsed(inputs.project, known, in_window)
 
 
@@ -126,7 +134,7 @@ def _entries(files: list[ParsedFile]) -> list[ValidatedFile]:
 
 
 def _write_report(
-    project: Project, validated: Validated, checks: list[Check], drift: list[str], notes: list[str], profile: Profile
+    inputs: RunInputs, validated: Validated, checks: list[Check], drift: list[str], notes: list[str], profile: Profile
 ) -> None:
     report = {
         "passed": all(check.status is not Status.FAILED for check in checks),
@@ -140,7 +148,9 @@ def _write_report(
         "files": len(validated.files),
         "columns": {name: column.statistics() for name, column in profile.items()},
     }
-    write_json(project.report("validation"), report)
+    if inputs.joined:
+        report["click_log"] = asdict(inputs.joined.counts)
+    write_json(inputs.project.report("validation"), report)
 
 
 def _log_outcome(validated: Validated, checks: list[Check], drift: list[str], notes: list[str]) -> None:

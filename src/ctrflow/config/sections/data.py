@@ -35,6 +35,20 @@ class SideTable(FileFormat):
     key: Name = Field(description="The column, in both the log and this file, to join on.")
 
 
+class Clicks(FileFormat):
+    path: LocalPath = Field(description="A file, folder or glob, with a row for each click.")
+    key: Name = Field(description="The column, in both logs, that names an impression.")
+    time: Name = setting("time", "The click log's time column.")
+    time_format: str | None = setting(None, "Its format, as `data.time_format`.")
+    within_hours: Annotated[float, Field(gt=0, le=24 * 366)] = setting(
+        6.0, "A click counts up to this long after its impression."
+    )
+
+    @property
+    def window_seconds(self) -> int:
+        return round(self.within_hours * 3600)
+
+
 class Data(FileFormat):
     path: LocalPath | None = setting(None, "A file, folder or glob. null uses the simulator.")
     valid: LocalPath | None = setting(None, "Your own validation rows; give with `test`.")
@@ -47,6 +61,7 @@ class Data(FileFormat):
     weight: Name | None = setting(None, "A column of row weights, for the loss and the metrics.")
     negatives_kept: Portion = setting(1.0, "The share of non-clicks that your logging kept.")
     max_bad_rows: Share = setting(0.0, "The share of a file's rows that may be set aside as unreadable.")
+    clicks: Clicks | None = setting(None, "A second log that gives the label: {path, key, time, within_hours}.")
     side_tables: list[SideTable] = setting([], "Tables of users or items, joined by key.")
 
 
