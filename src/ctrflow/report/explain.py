@@ -22,17 +22,23 @@ def importance(scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array
     intact = measure(labels, scorer.score_typed(rows), weights)
     order = np.random.default_rng(0).permutation(len(rows))
 
-    def shuffled(name: str) -> dict[str, Any]:
-        figures = measure(labels, scorer.score_typed(rows.with_columns(rows[name].gather(order))), weights)
+    # A held-out row carries its rates and histories as of its time, each in a column of its own.
+    past = {}
+    for feature in scorer.encoder.features:
+        if feature.past and feature.past.column in rows:
+            # A rate is several fields, named such as ad_rate:count.
+            past[feature.past.column] = feature.name if feature.past.of else feature.name.rpartition(":")[0]
+
+    def shuffled(column: str) -> dict[str, Any]:
+        figures = measure(labels, scorer.score_typed(rows.with_columns(rows[column].gather(order))), weights)
         return {
-            "column": name,
+            "column": past.get(column, column),
             "logloss_rise": figures["logloss"] - intact["logloss"],
             "auc_fall": intact["auc"] - figures["auc"],
         }
 
-    return sorted(
-        ordered_map(shuffled, scorer.encoder.columns, worker_threads()), key=lambda entry: -entry["logloss_rise"]
-    )
+    entries = ordered_map(shuffled, [*scorer.encoder.columns, *past], worker_threads())
+    return sorted(entries, key=lambda entry: -entry["logloss_rise"])
 
 
 def pair_strengths(scorer: Scorer, rows: pl.DataFrame) -> list[dict[str, Any]]:
