@@ -22,6 +22,10 @@ def address():
 
 
 def uneven_project(root, settings):
+    """Its model is the project's own, which each worker must import."""
+    (root / "src").mkdir(parents=True)
+    (root / "src/on_workers.py").write_text("from ctrflow.models.deepfm import DeepFM\nclass Mine(DeepFM): ...\n")
+    settings = settings | {"model.name": "on_workers:Mine"}
     for number, part in enumerate([clicks(9000), clicks(900, seed=1), clicks(101, seed=2)]):
         write(part, root / f"data/{number}.csv")
     return make_project(

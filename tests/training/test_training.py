@@ -135,3 +135,13 @@ def test_fixing_every_searched_setting_as_tune_does_still_distils(monkeypatch):
 def test_asking_for_absent_cuda_is_a_clear_error():
     with pytest.raises(UsageError, match="no CUDA device"):
         search(JOB, Model(), Train(device="cuda"), print)
+
+
+def test_the_learning_rate_scale_reaches_adam():
+    learner = Learner(LAYOUT, SMALL, RECIPE, [0.4], ProcessGroup())
+    batch = next(Batches(JOB.train, LAYOUT, RECIPE).starting_at(0))
+    for scale in (0.0, 0.5):
+        before = learner.network.bias.item()
+        learner.scale_learning_rates(scale)
+        learner.step(batch)
+        assert abs(learner.network.bias.item() - before) == pytest.approx(scale * RECIPE.learning_rate, rel=0.2)

@@ -67,5 +67,5 @@ class TargetAttention(nn.Module):
         keys = self.GAIN * items.vectors
         # One layer over [query, key, query * key], split so that the query's part is computed once a row.
         hidden = self.from_item(torch.cat([keys, query * keys], 2)) + self.from_query(query)
-        attention = self.score(hidden.relu_()) * items.weights[..., None]
+        attention: Tensor = self.score(hidden.relu_()) * items.weights[..., None]
         return (attention * items.vectors).sum(1, keepdim=True).to(query.dtype)

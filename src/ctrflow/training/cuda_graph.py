@@ -1,5 +1,6 @@
 """Replay a training step as one CUDA graph."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -21,7 +22,8 @@ class CapturedStep:
         self.runs += 1
         if self.runs <= PLAIN_RUNS:
             self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
+            # Adam would warn that it was made for a graph and runs outside one.
+            with torch.cuda.stream(self.stream), warnings.catch_warnings(action="ignore", category=UserWarning):
                 self.step(batch)
             torch.cuda.current_stream().wait_stream(self.stream)
             return

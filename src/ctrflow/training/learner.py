@@ -141,8 +141,8 @@ class Learner:
             average.lerp_(rows.mul_(math.exp(-decay)), share)
         for average, live in zip(self.average_network.parameters(), self._parameters, strict=True):
             average.lerp_(live, share)
-        for average, live in zip(self.average_network.buffers(), self.network.buffers(), strict=True):
-            average.copy_(live)
+        for kept, latest in zip(self.average_network.buffers(), self.network.buffers(), strict=True):
+            kept.copy_(latest)
 
     @torch.no_grad()
     def measure_batch_norm(self, examples: Examples) -> None:
