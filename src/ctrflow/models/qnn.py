@@ -10,8 +10,8 @@ from ctrflow.models.layers import ACTIVATIONS, Dropout
 
 @dataclass(frozen=True)
 class QNNSettings(ModelSettings):
-    layers: int = 2
-    rows: int = 2
+    layers: int = 1
+    rows: int = 4
     """Of the Khatri-Rao product: how many gates each input has."""
 
     def __post_init__(self) -> None:
