@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ctrflow.config.loading import parse_key, update_file
+from ctrflow.config.loading import changed, parse_key, update_file
 from ctrflow.config.project import Project
 from ctrflow.config.rendering import params_text
 from ctrflow.data.reader import Reader
@@ -23,6 +23,9 @@ from ctrflow.pipeline.runner import STAGES
 ROOT = Path(__file__).parents[1]
 QUICK = {"model.hidden": [16, 8], "train.max_epochs": 3, "train.search_trials": 1}
 QUICK_OPTIONS = [f"--set={key}={value}" for key, value in QUICK.items()]
+# `init` would make it a bias, but it is the plain effect in `clicks()` that small models are to learn.
+POSITION_AS_INPUT = {"features.position.kind": "categorical"}
+CLICKS_OPTIONS = [f"--set={key}={value}" for key, value in (QUICK | POSITION_AS_INPUT).items()]
 
 
 def clicks(rows=6000, day=0, seed=0):
@@ -48,6 +51,8 @@ def make_project(root, rows=None, settings=None, preset=None):
     root.mkdir(parents=True, exist_ok=True)
     data = {} if rows is None else {"data.path": str(write(rows, root / "data/log/a.parquet").parent)}
     chosen, draft = first_settings(root, preset, keyed(QUICK | data | (settings or {})))
+    if chosen.positions == ["position"] and "position" not in (settings or {}).values():
+        chosen = changed(chosen, keyed(POSITION_AS_INPUT))
     (root / "params.yaml").write_text(params_text(chosen, draft.reasons))
     return Project(root)
 

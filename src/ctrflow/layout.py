@@ -12,6 +12,9 @@ Array = NDArray[Any]
 
 # Every field's part of the table starts with these two rows.
 MISSING, UNKNOWN, RESERVED = 0, 1, 2
+# A position is one of so many places. The first is for one that is missing or unknown.
+POSITION_PLACES = 256
+NO_POSITION = 0
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Layout:
 
     fields: tuple[Field, ...]
     dense: int = 0
-    """Inputs that bypass the table. They are the last columns of `values`."""
+    """Inputs that bypass the table. They follow the lists' columns of `values`."""
+    has_position: bool = False
+    """If so, the last column of `values` is the place of the row's position. No model sees it."""
 
     @cached_property
     def table_rows(self) -> int:
@@ -62,7 +67,7 @@ class Layout:
     @property
     def value_columns(self) -> int:
         """The width of `values`."""
-        return self.valued_slots + self.dense
+        return self.valued_slots + self.dense + int(self.has_position)
 
     @property
     def numeric_rows(self) -> int:
@@ -91,7 +96,7 @@ class Examples:
     ids: Array
     """int32 (rows, slots): rows of the table."""
     values: Array
-    """float32 (rows, value columns): x of the multi-valued fields, 0 for padding, then the dense inputs."""
+    """float32 (rows, value columns): x of the multi-valued fields, 0 for padding, the dense inputs, the position."""
     labels: Array
     """int8 (rows,), or (rows, labels) with the click first"""
     weights: Array

@@ -52,6 +52,11 @@ class Settings(Section):
         window = self.data.clicks.window_seconds if self.data.clicks else 0
         return window + round(self.split.label_delay_hours * 3600)
 
+    @property
+    def positions(self) -> list[str]:
+        """The columns of kind position: one at most."""
+        return [name for name, feature in self.features.items() if feature.kind == "position"]
+
     def table_of(self, name: str) -> str:
         """The feature whose vectors this one reads: itself, unless it shares."""
         options = self.features[name]
@@ -60,8 +65,13 @@ class Settings(Section):
     def _problems_of_roles(self) -> Iterator[str]:
         data = self.data
         inputs = {name for name, feature in self.features.items() if feature.kind != "ignore"}
-        if not inputs:
-            yield "features: every column is ignored; give at least one another kind"
+        positions = self.positions
+        if not inputs.difference(positions):
+            yield "features: every column is ignored or a position; give at least one another kind"
+        if len(positions) > 1:
+            yield f"features.{positions[1]}: '{positions[0]}' is the position already. Join the two into one column"
+        if any(table.key in positions for table in data.side_tables):
+            yield f"features.{positions[0]}: a position is not known when scoring, so it can't be a side table's key"
         if data.label in self.features:
             yield f"features.{data.label}: the label can't be a feature"
         if data.weight in inputs:
@@ -120,7 +130,7 @@ class Settings(Section):
             ("validate.ranges", self.validation.ranges, ("numeric",)),
             ("validate.max_missing", self.validation.max_missing, any_column),
             ("validate.allow_leaks", self.validation.allow_leaks, any_column),
-            ("promote.slices", self.promote.slices, ("categorical", "ignore")),
+            ("promote.slices", self.promote.slices, ("categorical", "position", "ignore")),
             ("report.user", [self.report.user] if self.report.user else [], ("categorical", "ignore")),
         ]
         for option, names, kinds in named:

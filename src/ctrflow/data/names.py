@@ -36,6 +36,10 @@ _ID_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(^|_)(time|timestamp|ts|date|datetime|dt|day|hour|at|epoch)(_m?s)?$")
 _PERSON_NAME = re.compile(r"(^|_)(user|uid|visitor|customer|member|viewer|session|cookie|device|ip)(id)?(_|$)")
+_POSITION_NAME = re.compile(
+    r"((ad|item|display|list|feed|banner|result|page|slot|impression|shown|served|rec)_?)?"
+    r"(position|pos|posn|rank|slot)(_(index|idx|number|num|no))?"
+)
 
 
 def _words(name: str) -> str:
@@ -49,6 +53,10 @@ def has_id_name(name: str) -> bool:
 
 def has_time_name(name: str) -> bool:
     return _TIME_NAME.search(_words(name)) is not None
+
+
+def has_position_name(name: str) -> bool:
+    return _POSITION_NAME.fullmatch(_words(name)) is not None
 
 
 def has_person_name(name: str) -> bool:

@@ -75,7 +75,8 @@ class Reader:
         self.schema = schema
         self.joins = joins
         joined = {name for join in joins for name in join.names}
-        self.needed = [column.name for column in schema.columns if column.type != "extra" and column.name not in joined]
+        self._own = [column for column in schema.columns if column.type != "extra" and column.name not in joined]
+        self.needed = [column.name for column in self._own if not column.optional]
 
     @classmethod
     def with_side_tables(cls, schema: Schema, root: Path) -> "Reader":
@@ -152,10 +153,11 @@ class Reader:
 
     def _retyped(self, rows: pl.DataFrame) -> pl.DataFrame:
         found = self.match(rows.columns, "the rows")
-        if not self.joins and all(rows[found[c.name]].dtype == DTYPES[c.type] for c in self.schema.columns):
+        is_typed = all(c.name in found and rows[found[c.name]].dtype == DTYPES[c.type] for c in self.schema.columns)
+        if is_typed and not self.joins:
             return pl.DataFrame({name: rows[own] for name, own in found.items()})
         # Joined columns are looked up again, since this reader's side tables may be older.
-        found = {name: own for name, own in found.items() if name in self.needed}
+        found = {column.name: found[column.name] for column in self._own if column.name in found}
         columns = [_as_typed(column, rows) for column in self.schema.columns]
         reader = Reader(replace(self.schema, format=FileFormat(), columns=columns), self.joins)
         cells = rows[list(found.values())].to_arrow()

@@ -1,5 +1,6 @@
 """What the reader is asked for: columns, their types, and the files' format."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,8 @@ class Column:
     weighted: bool = False
     positive: list[str] | None = None
     threshold: float | None = None
+    optional: bool = False
+    """A table may lack the column, which then counts as empty."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,11 @@ class Schema:
     def names(self, *types: str) -> list[str]:
         return [column.name for column in self.columns if not types or column.type in types]
 
-    def for_scoring(self, inputs: list[str]) -> "Schema":
+    def for_scoring(self, inputs: list[str], optional: Container[str] = ()) -> "Schema":
         """Only the columns that a model reads, none of which must be filled in."""
         wanted = {*inputs, *(table.key for table in self.side_tables)}
-        return replace(self, columns=[replace(c, required=False) for c in self.columns if c.name in wanted])
+        columns = [replace(c, required=False, optional=c.name in optional) for c in self.columns if c.name in wanted]
+        return replace(self, columns=columns)
 
     def for_impressions(self, key: str) -> "Schema":
         """For files whose label is in a click log: every row has its key instead."""

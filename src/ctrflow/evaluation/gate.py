@@ -3,13 +3,24 @@
 from collections.abc import Mapping
 
 from ctrflow.config.sections.operation import Gate
+from ctrflow.evaluation.as_served import WITHOUT_POSITION
 
 STANDARD_ERRORS = 3
 FEW_CLICKS = 100
 
 
 def objections(figures: Mapping[str, float | None], gate: Gate) -> list[str]:
-    """Why the model is rejected; empty if it passes."""
+    """Why the model is rejected; empty if it passes. One with a position must also pass without it."""
+    reasons = _objections(figures, gate)
+    as_served = {
+        name.removesuffix(WITHOUT_POSITION): value for name, value in figures.items() if name.endswith(WITHOUT_POSITION)
+    }
+    if reasons or not as_served:
+        return reasons
+    return [f"Without the position, as served: {reason}" for reason in _objections({**figures, **as_served}, gate)]
+
+
+def _objections(figures: Mapping[str, float | None], gate: Gate) -> list[str]:
     values = {name: float("nan") if value is None else value for name, value in figures.items()}
     reasons = []
 

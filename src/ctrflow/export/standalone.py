@@ -35,6 +35,13 @@ class EncoderGraph(Graph):
         self.inputs[column] = tensor(column, dtype)
         return column
 
+    def optional_text(self, column: str) -> str:
+        """An input that is also a constant may be left out. It is then one empty text, to be broadcast."""
+        self.constants.append(onnx.numpy_helper.from_array(np.array([""], object), column))
+        self.input(column, object)
+        self.inputs[column].type.tensor_type.shape.dim[0].dim_param = "rows_or_one"
+        return column
+
     def place_unless_nan(self, numbers: str, bucket: str) -> str:
         return self.op("Where", self.op("IsNaN", numbers), MISSING, self.op("Add", bucket, RESERVED))
 
@@ -60,6 +67,10 @@ def write_standalone(bundle: Bundle, out: Path) -> None:
     places = graph.join([graph.op("Unsqueeze", place, [1]) for place in graph.places.values()])
     starts = [field.start for field in encoder.layout.fields]
     graph.op("Identity", graph.cast(graph.op("Add", places, starts), np.int32), name=MODEL_PREFIX + "ids")
+    if encoder.dense_features:
+        shape = graph.join([graph.op("Shape", places, end=1), graph.constant([1])], axis=0)
+        numbers = [graph.op("Expand", feature.onnx(graph), shape) for feature in encoder.dense_features]
+        graph.op("Identity", graph.join(numbers), name=MODEL_PREFIX + "values")
 
     model = onnx.compose.add_prefix(onnx.load(bundle.folder / MODEL), MODEL_PREFIX)
     graph.nodes += model.graph.node

@@ -82,7 +82,7 @@ def _exporting() -> Iterator[None]:
 
 
 def _export(network: Network, dynamo: bool, fixed_rows: int | None) -> NetworkGraph:
-    inputs = named_inputs(made_up_input(network.shape, TRACED_ROWS))
+    inputs = named_inputs(made_up_input(network.input_shape, TRACED_ROWS))
     file = io.BytesIO()
     with _exporting():
         program = torch.onnx.export(
@@ -118,7 +118,7 @@ def _is_close(actual: Array, expected: Array) -> bool:
 def _check_against_torch(graph: NetworkGraph, network: Network) -> None:
     run = graph.runner([OUTPUT])
     for rows in [graph.fixed_rows] if graph.fixed_rows else [1, 7]:
-        x = made_up_input(network.shape, rows, seed=1)
+        x = made_up_input(network.input_shape, rows, seed=1)
         if not _is_close(run(x)[0], network(x).numpy()):
             raise ValueError("its graph gives other logits than torch does. Does it branch on a tensor's values?")
 
@@ -126,7 +126,7 @@ def _check_against_torch(graph: NetworkGraph, network: Network) -> None:
 @torch.no_grad()
 def _rows_are_independent(network: Network) -> bool:
     module = _WithTensorInputs(network)
-    inputs = named_inputs(made_up_input(network.shape, TRACED_ROWS)).values()
+    inputs = named_inputs(made_up_input(network.input_shape, TRACED_ROWS)).values()
     last_alone = module(*(tensor[-1:].clone() for tensor in inputs))
     return _is_close(last_alone.numpy(), module(*inputs)[-1:].numpy())
 

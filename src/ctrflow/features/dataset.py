@@ -123,7 +123,7 @@ class Dataset:
             (self.folder / split).mkdir()
             arrays = {
                 "ids": ("i4", (rows, layout.slots)),
-                "values": ("f4", (rows, layout.valued_slots)),
+                "values": ("f4", (rows, layout.value_columns)),
                 "labels": ("i1", (rows,)),
                 "weights": ("f4", (rows,)),
             }

@@ -11,7 +11,8 @@ import pyarrow as pa
 from ctrflow.data.hashing import column_hashes, joint_keys
 from ctrflow.features.buckets import as_float32
 from ctrflow.features.kinds import feature_from_json
-from ctrflow.features.kinds.base import Block, Feature
+from ctrflow.features.kinds.base import Block, DenseFeature, Feature
+from ctrflow.features.kinds.position import Position
 from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import RESERVED, Array, Layout
@@ -22,14 +23,21 @@ DESCRIPTION = "encoder.json"
 VOCABULARY = "vocabulary.arrow"
 
 
+def _with_fields(features: list[Feature]) -> list[Feature]:
+    return [feature for feature in features if not isinstance(feature, DenseFeature)]
+
+
 def layout_of(features: list[Feature]) -> Layout:
     starts: dict[str, int] = {}
     table_rows = 0
-    for feature in features:
+    for feature in _with_fields(features):
         if feature.owns_table:
             starts[feature.name] = table_rows
             table_rows += feature.size
-    return Layout(tuple(feature.field(starts[feature.table]) for feature in features))
+    fields = tuple(feature.field(starts[feature.table]) for feature in _with_fields(features))
+    has_position = any(isinstance(feature, Position) for feature in features)
+    widths = [feature.width for feature in features if isinstance(feature, DenseFeature)]
+    return Layout(fields, sum(widths) - int(has_position), has_position)
 
 
 def read_features(folder: Path) -> list[Feature]:
@@ -48,9 +56,14 @@ def encoder_files(folder: Path) -> list[Path]:
 class Encoder:
     def __init__(self, features: list[Feature], vocabulary: Callable[[str], pl.Series]) -> None:
         """`features` are in the order of `KINDS`. `vocabulary` gives the values of a feature that lists them."""
-        self.features = features
-        self.vocabulary = vocabulary
         self.layout = layout_of(features)
+        dense = [feature for feature in features if isinstance(feature, DenseFeature)]
+        self.dense_features = sorted(dense, key=lambda feature: isinstance(feature, Position))
+        """In the order of their columns of `values`, where the position is last."""
+        features = _with_fields(features)
+        self.features = features
+        """One for each of the layout's fields."""
+        self.vocabulary = vocabulary
         self.vocabularies = Vocabularies([feature.name for feature in features if feature.is_listed], vocabulary)
         self.definitions = past_definitions(features)
         self.past_tables: dict[Definition, PastTable] = {}
@@ -71,10 +84,11 @@ class Encoder:
     @property
     def columns(self) -> list[str]:
         """The raw columns that the features read."""
-        return list(dict.fromkeys(column for feature in self.features for column in feature.raw_columns))
+        features = (*self.features, *self.dense_features)
+        return list(dict.fromkeys(column for feature in features for column in feature.raw_columns))
 
     def encode(self, rows: pl.DataFrame) -> tuple[Array, Array]:
-        """-> ids (rows, slots) and values (rows, valued slots)"""
+        """-> ids (rows, slots) and values (rows, value columns)"""
         numbers = np.array([rows[name].to_numpy() for name in self.number_columns])
         text = pl.concat([rows[name] for name in self.text_columns] or [pl.Series([], dtype=pl.String)])
         # The pipeline's own rows carry their past as of their time. The tables would tell them their own labels.
@@ -103,7 +117,7 @@ class Encoder:
         """`numbers` has a row for each of `number_columns`; `text` is `text_columns`, end to end."""
         rows = numbers.shape[1]
         places = np.empty((self.layout.slots, rows), np.int32)
-        values = np.empty((rows, self.layout.valued_slots), np.float32)
+        values = np.empty((rows, self.layout.value_columns), np.float32)
         past = past or {}
         unknown = [definition for definition in self.definitions if definition not in past]
         block = Block(
@@ -121,11 +135,14 @@ class Encoder:
             if encoded.x is not None:
                 first_value = self.layout.slot_value[slot]
                 values[:, first_value : first_value + feature.slots] = encoded.x
+        if self.dense_features:
+            values[:, self.layout.valued_slots :] = np.hstack([each.numbers(block) for each in self.dense_features])
         places += self._starts[:, None]
         return np.ascontiguousarray(places.T), values
 
     def save(self, folder: Path) -> None:
-        write_json(folder / DESCRIPTION, {"features": [feature.to_json() for feature in self.features]})
+        features = (*self.features, *self.dense_features)
+        write_json(folder / DESCRIPTION, {"features": [feature.to_json() for feature in features]})
         parts = [self.vocabulary(table) for table in self.vocabularies.tables]
         values = pl.concat([pl.Series([], dtype=pl.String), *parts], rechunk=True).to_arrow()
         with pa.ipc.new_file(folder / VOCABULARY, pa.schema({"value": values.type})) as file:

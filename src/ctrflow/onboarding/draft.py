@@ -1,5 +1,6 @@
 """Settings in the making: what a sample of the user's files says of the label, the time and each column."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ctrflow.data.sources import list_files
 from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.click_sample import ClickSample
 from ctrflow.onboarding.past_proposal import Log, propose_past
-from ctrflow.onboarding.proposal import propose
+from ctrflow.onboarding.proposal import as_position, propose
 from ctrflow.onboarding.sample import Sample, sample_files
 
 LABEL_NAMES = ["click", "clicked", "is_click", "label", "clk", "target", "y"]
@@ -57,6 +58,7 @@ class Draft:
         self._propose(sample, given)
         for table in checked.side_tables:
             self._propose(sample_files([root / table.path], Request(FileFormat.of(table), [table.key], "")), given)
+        self._propose_position(sample, given)
         if data.get("time"):
             self._use_as_time(data["time"])
         is_random = given.get("split", {}).get("method") == "random"
@@ -130,6 +132,19 @@ class Draft:
             if (_given_kind(given, name) or proposal.kind) == "categorical" and not data.get("max_bad_rows"):
                 sample.refuse_misfits(name, "text", f"To leave the column out: --set features.{name}.kind=ignore.")
 
+    def _propose_position(self, sample: Sample, given: dict[str, Any]) -> None:
+        """The first column that looks like one, unless the user's own settings make it an ordinary feature."""
+        if any(_given_kind(given, name) == "position" for name in given.get("features", {})):
+            return
+        named = set(_words_in([given.get("features"), given.get("validate", {}).get("ranges"), given.get("report")]))
+        named.update(str(table.get("key")) for table in self.raw["data"].get("side_tables", []))
+        features = self.raw["features"]
+        for name in sample.cells:
+            if name in features and name not in named and (proposal := as_position(sample, name)):
+                features[name] = {"kind": proposal.kind}
+                self.reasons[name] = proposal.reason
+                return
+
     def _use_as_time(self, name: str) -> None:
         features = self.raw["features"]
         if features[name]["kind"] != "time" or self.raw["data"].get("time_format"):
@@ -179,6 +194,17 @@ class Draft:
             if name not in sample.cells and name not in features:
                 features[name] = {"kind": proposal.kind, **proposal.options}
                 self.reasons[name] = proposal.reason
+
+
+def _words_in(settings: Any) -> Iterator[str]:
+    """Every key and value, at any depth."""
+    if isinstance(settings, dict):
+        settings = [*settings, *settings.values()]
+    if isinstance(settings, list):
+        for inner in settings:
+            yield from _words_in(inner)
+    else:
+        yield str(settings)
 
 
 def _given_kind(given: dict[str, Any], name: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.names import has_id_name, has_time_name, plain_name
+from ctrflow.data.names import has_id_name, has_position_name, has_time_name, plain_name
 from ctrflow.layout import Array
 from ctrflow.onboarding.sample import Sample
 
@@ -17,7 +17,8 @@ _CLOCKS = ("", " %H:%M:%S", " %H:%M")
 _YEAR_2049 = 2.5e9
 _FIRST_ROWS = 200
 _FEW_VALUES = 100
-SERVED_COLUMNS = ("model_probability", "model_version")
+_LAST_POSITION = 255
+SERVED_COLUMNS = ("impression_id", "model_probability", "model_version")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Proposal:
 
 def propose(sample: Sample, name: str, is_time: bool = False) -> Proposal:
     if plain_name(name) in SERVED_COLUMNS:
-        return Proposal("ignore", "written by `ctrflow serve --log`, and not known before scoring")
+        return Proposal("ignore", "what `ctrflow serve --log` adds to a row; not known before scoring")
     if sample.is_sparse:
         return Proposal("multi", "index:value pairs", {"weighted": True, "pooling": "sum", "max_length": 200})
     if pa.types.is_nested(sample.cells[name].type):
@@ -44,6 +45,19 @@ def propose(sample: Sample, name: str, is_time: bool = False) -> Proposal:
         or _as_several_values(text)
         or _as_ids(text)
     )
+
+
+def as_position(sample: Sample, name: str) -> Proposal | None:
+    """A rank that is no place on a page, such as an item's sales rank, runs far higher or starts far from 1."""
+    if not has_position_name(name) or sample.is_sparse or pa.types.is_nested(sample.cells[name].type):
+        return None
+    typed, misfits = sample.convert(name, "number")
+    numbers = typed.fill_nan(None).drop_nulls().to_numpy()
+    if misfits or len(np.unique(numbers)) < 2 or (numbers != np.floor(numbers)).any():
+        return None
+    if not -1 <= numbers.min() <= 1 or np.quantile(numbers, 0.95) > _LAST_POSITION:
+        return None
+    return Proposal("position", "where the item was shown; if that is known before ranking, make it categorical")
 
 
 def _share(text: pl.Series, pattern: str) -> float:

@@ -154,7 +154,7 @@ class Scorer:
         problems = Problems()
 
         def column(name: str) -> pl.Series:
-            cells = self._cells(records, [found[name]])
+            cells = self._cells(records, [found.get(name, name)])  # An optional column may be absent.
             return convert(RawColumn(cells, self._columns[name], self._decimal_mark), problems.by_row)
 
         number_cells = self._cells(records, [found[name] for name in encoder.number_columns])

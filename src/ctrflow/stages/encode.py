@@ -71,7 +71,7 @@ def _fit(inputs: RunInputs, dataset: Dataset, warm: bool) -> tuple[list[ShardCou
     encoder = fit_encoder(counts, longest, settings.encode, training_rows, parent)
     remove(counts.folder)
     encoder.save(dataset.folder)
-    return counted, encoder.layout, inputs.schema.for_scoring(encoder.columns)
+    return counted, encoder.layout, inputs.schema.for_scoring(encoder.columns, settings.positions)
 
 
 def _write_arrays(inputs: RunInputs, dataset: Dataset, layout: Layout, sizes: Array) -> Array:

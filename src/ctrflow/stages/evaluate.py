@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ctrflow.config.project import Project
+from ctrflow.evaluation.as_served import figures_without_position
 from ctrflow.evaluation.challenge import slices
 from ctrflow.evaluation.curves import curves, per_user_auc
 from ctrflow.evaluation.intervals import auc_estimate, logloss_estimate, thinning
@@ -61,6 +62,7 @@ def run(project: Project) -> None:
         file.flush()
         scores = np.asarray(np.memmap(file, np.float32, "r"))
     figures = measure(test.clicks, scores, test.weights)
+    figures |= figures_without_position(model.layout, test, lambda rows: sigmoid(model.logits(rows)))
     every = thinning(len(test))
     sample = test.clicks[every], scores[every], test.weights[every]
     write_json(project.report("metrics"), figures | {"simulated": read_json(project.validated)["simulated"]})
@@ -73,3 +75,8 @@ def run(project: Project) -> None:
         f"Test AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, "
         f"predicted/observed {figures['predicted_over_observed']:.3f}."
     )
+    if model.layout.has_position:
+        logger.info(
+            f"Without the position, as served: AUC {figures['auc_without_position']:.4f}, "
+            f"logloss {figures['logloss_without_position']:.4f}."
+        )

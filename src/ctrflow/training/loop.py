@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import UsageError
 from ctrflow.evaluation.calibration import calibrate
 from ctrflow.evaluation.metrics import measure, sigmoid
@@ -248,7 +249,7 @@ class Run:
         learner = self.learner
         learner.weights.copy_(self.best_table)
         learner.average_network.load_state_dict(self.best_network)
-        return Trained(
+        model = Trained(
             self.job.layout,
             self.architecture,
             self.recipe,
@@ -258,6 +259,10 @@ class Run:
             scale=self.state.best.scale,
             shift=self.state.best.shift,
         )
+        if model.network.position_bias:
+            logits = model.all_logits(self.valid, TorchStore(model.network.spec))
+            model.network.position_bias.set_average(self.valid, logits, model.scale)
+        return model
 
 
 def fit(

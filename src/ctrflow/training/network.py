@@ -1,4 +1,4 @@
-"""A model, with the parts that every model gets: the bias, attention over lists, and the numeric curves."""
+"""A model, with the parts that every model gets: the biases, attention over lists, and the numeric curves."""
 
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from ctrflow.layout import Layout
 from ctrflow.models import Shape
 from ctrflow.models.layers import TargetAttention
 from ctrflow.training.architecture import Architecture
+from ctrflow.training.position_bias import PositionBias
 
 
 def _shape(spec: TableSpec) -> Shape:
@@ -51,6 +52,9 @@ class Network(nn.Module):
         super().__init__()
         self.spec = architecture.table_spec(layout, labels)
         self.shape = _shape(self.spec)
+        self.input_shape = replace(self.shape, dense=layout.value_columns - layout.valued_slots)
+        """Of what the lookup gives: `dense` ends with the position, if there is one."""
+        self.position_bias = PositionBias(labels) if layout.has_position else None
         self.bias = nn.Parameter(torch.zeros(labels))
         self.curves = NumericCurves(layout, self.spec.width)
         self._build_model(architecture)
@@ -84,6 +88,8 @@ class Network(nn.Module):
 
     def _prepared(self, x: Embedded) -> Embedded:
         """Attention replaces a list's vector in `fields`. `first_order` and `pairs` keep its plain pooling."""
+        if self.position_bias:
+            x = replace(x, dense=x.dense[:, :-1])
         if self.dense_weights is not None:
             x = replace(x, first_order=x.first_order + x.dense @ self.dense_weights)
         if not self._attended:
@@ -99,10 +105,15 @@ class Network(nn.Module):
         }
         return replace(x, fields=torch.cat(list((pieces | pooled).values()), 1))
 
+    def _biases(self, x: Embedded) -> Tensor:
+        biases: Tensor = self.bias + self.position_bias(x.dense[:, -1]) if self.position_bias else self.bias
+        return biases
+
     def forward(self, x: Embedded) -> Tensor:
         """-> logits (rows, labels)"""
-        logits: Tensor = self.bias + self.model(self._prepared(x))
+        logits: Tensor = self._biases(x) + self.model(self._prepared(x))
         return logits
 
     def branches(self, x: Embedded) -> list[Tensor]:
-        return [self.bias + logits for logits in self.model.branches(self._prepared(x))]
+        biases = self._biases(x)
+        return [biases + logits for logits in self.model.branches(self._prepared(x))]

@@ -19,6 +19,8 @@ def _difference(new: Layout, old: Layout) -> str | None:
             return f"it has the field '{before.name}' where this run has '{field.name}'"
         if (field.kind, field.query) != (before.kind, before.query) or field.size < before.size:
             return f"its field '{field.name}' was encoded in another way"
+    if new.has_position != old.has_position:
+        return "only one of the two has a position"
     if new.dense != old.dense:
         return f"it has {old.dense} dense inputs, and this run has {new.dense}"
     return None

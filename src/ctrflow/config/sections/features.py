@@ -151,6 +151,12 @@ class HistoryOptions(PastOptions):
         yield Reference("of", self.of, ("categorical",))
 
 
+class PositionOptions(FeatureOptions):
+    """Where the item was shown: a bias that never changes the order of items. Scoring does not need the column."""
+
+    column_type = "text"
+
+
 class IgnoreOptions(FeatureOptions):
     """A column that the model does not see. It may keep the options of the kind that it had."""
 
@@ -165,6 +171,7 @@ OPTIONS: dict[str, type[FeatureOptions]] = {
     "cross": CrossOptions,
     "rate": RateOptions,
     "history": HistoryOptions,
+    "position": PositionOptions,
     "ignore": IgnoreOptions,
 }
 

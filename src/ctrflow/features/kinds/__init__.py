@@ -1,4 +1,7 @@
-"""One class for each kind of feature. `KINDS` is in the order of the fields: numbers first, crosses last."""
+"""One class for each kind of feature.
+
+`KINDS` is in the order of the fields: numbers first, crosses last. Kinds with no field may stand anywhere.
+"""
 
 from typing import Any
 
@@ -9,9 +12,10 @@ from ctrflow.features.kinds.cross import Cross
 from ctrflow.features.kinds.history import History
 from ctrflow.features.kinds.multi import Multi
 from ctrflow.features.kinds.numeric import Numeric
+from ctrflow.features.kinds.position import Position
 from ctrflow.features.kinds.rate import Rate
 
-KINDS: tuple[type[Feature], ...] = (Numeric, Rate, Categorical, Hour, Weekday, Multi, History, Cross)
+KINDS: list[type[Feature]] = [Numeric, Rate, Categorical, Hour, Weekday, Multi, History, Cross, Position]
 
 
 def feature_from_json(saved: dict[str, Any]) -> Feature:

@@ -127,5 +127,22 @@ class Feature(ABC):
         return cls(**{key: value for key, value in saved.items() if key in own})
 
 
+@dataclass(kw_only=True)
+class DenseFeature(Feature):
+    """One that has no field and no vectors. Its numbers are columns of `values`."""
+
+    width: int = 1
+
+    @abstractmethod
+    def numbers(self, block: Block) -> Array:
+        """(rows, width). `onnx` gives the same, as float32."""
+
+    def encode(self, block: Block) -> Encoded:
+        raise TypeError(f"'{self.name}' has no field.")
+
+    def meanings(self, vocabularies: Vocabularies) -> tuple[str, pl.Series]:
+        raise TypeError(f"'{self.name}' has no field.")
+
+
 def numbered(count: int) -> pl.Series:
     return pl.int_range(count, eager=True).cast(pl.String)
