@@ -144,4 +144,6 @@ def test_init_proposes_it_for_small_whole_numbers_with_such_a_name(tmp_path, nam
 
 def test_a_position_can_reach_the_model_through_no_other_feature(tmp_path):
     with pytest.raises(UsageError, match="'position' is not a categorical or numeric"):
-        make_project(tmp_path, LOG.head(600), POSITION | {"features.x": {"kind": "cross", "columns": ["ad", "position"]}})
+        make_project(
+            tmp_path, LOG.head(600), POSITION | {"features.x": {"kind": "cross", "columns": ["ad", "position"]}}
+        )

@@ -17,7 +17,7 @@ from ctrflow.files import file_hash, write_json
 from ctrflow.orchestration.pipeline import stage_order
 from ctrflow.pipeline.runner import STAGES
 from ctrflow.registry.store import Registry
-from tests.helpers import QUICK_OPTIONS, change, clicks, environment, report, run_stages, shell, write
+from tests.helpers import CLICKS_OPTIONS, change, clicks, environment, report, run_stages, shell, write
 
 NAMES = {"site": "site.id ${x}", "device": 'it\'s {a} "b" $HOME'}
 LOG = "data/raw/my $log {1}'s.csv"
@@ -50,7 +50,13 @@ def scores(root):
 def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("dvc") / "a b's $c"
     shell(
-        root.parent, "ctrflow", "init", root, "--data", write(clicks().rename(NAMES), root / LOG).parent, *QUICK_OPTIONS
+        root.parent,
+        "ctrflow",
+        "init",
+        root,
+        "--data",
+        write(clicks().rename(NAMES), root / LOG).parent,
+        *CLICKS_OPTIONS,
     )
     shell(root, "dvc", "remote", "add", "--default", "store", root.parent / "remote")
     runs = [subprocess.Popen(["dvc", "repro"], cwd=root, env=environment()) for _ in range(2)]

@@ -21,13 +21,13 @@ from ctrflow.errors import DataError
 from ctrflow.orchestration.inbox import Inbox
 from ctrflow.orchestration.login import login_file
 from ctrflow.registry.store import Registry
-from tests.helpers import QUICK_OPTIONS, ROOT, change, clicks, environment, make_project, run_stages, shell, write
+from tests.helpers import CLICKS_OPTIONS, ROOT, change, clicks, environment, make_project, run_stages, shell, write
 
 
 def new_project(root):
     log = write(clicks(), root / "data/log/a.parquet").parent
     lenient = [f"--set=promote.{key}_margin=0.5" for key in ("auc", "logloss", "calibration")]
-    shell(root, "ctrflow", "init", ".", "--data", log, *QUICK_OPTIONS, *lenient, "--set=schedule.quiet_seconds=1")
+    shell(root, "ctrflow", "init", ".", "--data", log, *CLICKS_OPTIONS, *lenient, "--set=schedule.quiet_seconds=1")
     return Project(root)
 
 
