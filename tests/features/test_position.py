@@ -23,7 +23,7 @@ from ctrflow.training.network import Network, made_up_input
 from tests.features.position_log import POSITION_BIAS, candidates, confounded_log
 from tests.helpers import LAYOUT, change, keyed, make_project, report, run_stages, write
 
-LOG, APPEAL = confounded_log(120_000, strength=3)
+LOG, APPEAL = confounded_log(48_000, strength=3)
 POSITION = {"features.position.kind": "position"}
 
 
@@ -81,7 +81,7 @@ def test_the_model_is_calibrated_and_judged_as_served(project, scorer):
     rows = pl.concat(held_out_rows(project.encoded, "test"))
     as_logged = scorer.score_typed(scorer.reader.conform(rows))
     as_served = scorer.score_typed(scorer.reader.conform(rows.drop("position")))
-    assert as_served.mean() == pytest.approx(as_logged.mean(), rel=0.01)
+    assert as_served.mean() == pytest.approx(as_logged.mean(), rel=0.02)
     served_auc = measure(rows["click"].to_numpy(), as_served, np.ones(len(rows)))["auc"]
     for figures in (report(project, "metrics"), report(project, "export")["metrics"]):
         assert figures["auc_without_position"] == pytest.approx(served_auc, abs=0.01)

@@ -260,8 +260,11 @@ class Run:
             shift=self.state.best.shift,
         )
         if model.network.position_bias:
-            logits = model.all_logits(self.valid, TorchStore(model.network.spec))
-            model.network.position_bias.set_average(self.valid, logits, model.scale)
+            # Not evenly spaced rows, which could all have the same place on their pages.
+            valid = self.job.valid
+            rows = valid[np.sort(np.random.default_rng(0).choice(len(valid), len(self.valid), replace=False))]
+            logits = model.all_logits(rows, TorchStore(model.network.spec))
+            model.network.position_bias.set_average(rows, logits, model.scale)
         return model
 
 

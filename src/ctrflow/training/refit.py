@@ -1,6 +1,6 @@
 """Teach a finished model the validation and test rows too, which in a split by time are the newest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ from ctrflow.training.trained import Trained
 # One row in so many is kept back, to check the refit on. The more rows there are, the smaller that share.
 LEAST_GUARD_STEP = 10
 BLOCK_ROWS = 1 << 16
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,30 @@ def _guard_step(held_out: Sequence[Examples]) -> int:
     return max(LEAST_GUARD_STEP, sum(map(len, held_out)) // VALIDATION_ROWS)
 
 
-def _write_training_rows(held_out: Sequence[Examples], job: Job, folder: Path) -> Examples:
-    """All but the guard rows, on disk, since there may be more of them than fit in memory."""
+def _is_guard(rows: Array, step: int) -> Array:
+    """One row in `step`, by the golden ratio. In a log that goes page by page, every tenth row has one position."""
+    return rows * GOLDEN_RATIO % 1 < 1 / step
+
+
+def _blocks(held_out: Sequence[Examples], guard: bool) -> Iterator[Examples]:
+    """The guard rows, or all the others."""
     step = _guard_step(held_out)
     for examples in held_out:
         for start in range(0, len(examples), BLOCK_ROWS):
             block = examples[start : start + BLOCK_ROWS]
-            block = block[np.flatnonzero((start + np.arange(len(block))) % step)]
-            # The network has learnt the odds of rows that lack some non-clicks, and must keep to those odds.
-            weights = block.weights * np.where(block.clicks, 1, np.exp(job.logit_offset)).astype(np.float32)
-            for name, array in vars(replace(block, weights=weights)).items():
-                with (folder / name).open("ab") as file:
-                    file.write(array.tobytes())
-    rows = sum(len(examples) - len(examples[::step]) for examples in held_out)
+            yield block[np.flatnonzero(_is_guard(start + np.arange(len(block)), step) == guard)]
+
+
+def _write_training_rows(held_out: Sequence[Examples], job: Job, folder: Path) -> Examples:
+    """All but the guard rows, on disk, since there may be more of them than fit in memory."""
+    rows = 0
+    for block in _blocks(held_out, guard=False):
+        # The network has learnt the odds of rows that lack some non-clicks, and must keep to those odds.
+        weights = block.weights * np.where(block.clicks, 1, np.exp(job.logit_offset)).astype(np.float32)
+        for name, array in vars(replace(block, weights=weights)).items():
+            with (folder / name).open("ab") as file:
+                file.write(array.tobytes())
+        rows += len(block)
 
     def mapped(name: str, like: Array) -> Array:
         shape = (rows, *like.shape[1:])
@@ -68,7 +80,7 @@ def refit(job: Job, judged: Trained, test: Examples, scratch: Path) -> tuple[Tra
     The model is None if it does clearly worse than `judged` on the rows that were kept back.
     """
     held_out = (job.valid, test)
-    guard = _joined([examples[:: _guard_step(held_out)] for examples in held_out])
+    guard = _joined(list(_blocks(held_out, guard=True)))
     before = logloss_estimate(guard.clicks, sigmoid(judged.logits(guard)), guard.weights)
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
