@@ -1,7 +1,5 @@
 """A row's identity, and what rests on it: the random split, sampling, copies, and what a champion has seen."""
 
-import json
-from dataclasses import asdict
 
 import numpy as np
 import polars as pl
@@ -9,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ctrflow.bundle.contents import SourceFile
 from ctrflow.data.identity import FILE, PLACE, file_number, row_hashes
+from ctrflow.data.splits import Splitter
 from ctrflow.errors import DataError, UsageError
 from ctrflow.features.dataset import held_out_rows
 from ctrflow.layout import Examples
@@ -25,7 +25,7 @@ def held_out(project, split="test"):
 
 def lineage(project):
     """Encode, and return the parts of a model's lineage that say what it trained on."""
-    return json.loads(json.dumps(asdict(Validated.load(run_stages(project, "encode").validated))))
+    return Validated.load(run_stages(project, "encode").validated)
 
 
 def users_and_prices(rows):
@@ -178,11 +178,12 @@ def test_with_own_files_a_champion_is_judged_on_new_rows_and_not_on_its_training
 
 
 def test_a_champion_that_was_split_by_place_is_trusted_only_on_unchanged_files():
-    old, other = ({"sha256": digit * 64, "role": "log", "rows": 40} for digit in "12")
-    splitter = {"method": "random", "seed": 7, "valid": 0.1, "test": 0.1, "cuts": []}
-    champion = {"splitter": splitter, "files": [old | {"salt": 123456789}]}
-    files = np.repeat([file_number(old["sha256"]), file_number(other["sha256"])], 40)
+    common = {"path": "", "role": "log", "rows": 40, "clicks": 9, "bad_rows": 0, "salt": 123456789}
+    old, other = (SourceFile(sha256=digit * 64, **common) for digit in "12")
+    splitter = Splitter("random", seed=7)
+    champion = Validated(False, [old], splitter)
+    files = np.repeat([file_number(old.sha256), file_number(other.sha256)], 40)
     rows = pl.DataFrame({FILE: files, PLACE: np.tile(np.arange(40), 2)})
-    added = unseen_by(champion, rows, None, {"splitter": splitter, "files": [old, other]})
+    added = unseen_by(champion, rows, None, Validated(False, [old, other], splitter))
     assert np.flatnonzero(added[:40]).tolist() == [2, 16, 20, 35] and added[40:].all()
-    assert not unseen_by(champion, rows[40:], None, {"splitter": splitter, "files": [other]}).any()
+    assert not unseen_by(champion, rows[40:], None, Validated(False, [other], splitter)).any()

@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctrflow.bundle.held import HeldFile
 from ctrflow.bundle.readers import wait_for_readers
@@ -11,6 +12,9 @@ from ctrflow.config.paths import destination
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.files import atomic, file_hash, fingerprint, read_json, write_json
+
+if TYPE_CHECKING:
+    from ctrflow.bundle.contents import Manifest
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -62,13 +66,27 @@ def _checked_manifest(folder: Path, file: HeldFile) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
-    manifest: dict[str, Any]
+    stored: dict[str, Any]
+    """manifest.json as it was read."""
     held: dict[str, HeldFile] = field(default_factory=dict, compare=False, repr=False)
     """The files that were verified, and the manifest. They can be read even when `folder` is gone."""
 
     @property
     def id(self) -> str:
-        return str(self.manifest["id"])
+        return str(self.stored["id"])
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Each file's SHA-256, by its name."""
+        files: dict[str, str] = self.stored["files"]
+        return files
+
+    @cached_property
+    def manifest(self) -> "Manifest":
+        # Imported late: a bundle's checksums are worked out while Polars loads.
+        from ctrflow.bundle.contents import Manifest
+
+        return Manifest.from_json(self.stored)
 
     @classmethod
     def open(cls, folder: Path, verify: bool = True) -> "Bundle":
@@ -89,15 +107,15 @@ class Bundle:
 
     def judged_model(self) -> Path:
         """The ONNX file whose weights never saw the test rows."""
-        if "judged" not in self.manifest:
+        if not self.manifest.judged:
             return self.folder / MODEL
-        if Bundle.open(self.folder / JUDGED).id != self.manifest["judged"]:
+        if Bundle.open(self.folder / JUDGED).id != self.manifest.judged:
             raise _unusable(self.folder, f"{JUDGED} is another model's")
         return self.folder / JUDGED / MODEL
 
     def refuse_if_overwritten(self, names: list[str]) -> None:
         for name in names:
-            if not self.held[name].still_matches(self.manifest["files"][name]):
+            if not self.held[name].still_matches(self.files[name]):
                 raise UsageError(
                     f"{self.folder / name} was overwritten while its model was in use. Load the bundle again, "
                     "and replace a bundle as a whole, with `ctrflow export --bundle` or by renaming its folder."
@@ -106,9 +124,9 @@ class Bundle:
     def contents(self) -> dict[str, Any]:
         """Each file's bytes, by its name."""
         whole = self if self.held else Bundle.open(self.folder)
-        whole.refuse_if_overwritten(list(whole.manifest["files"]))
-        contents = {name: whole.held[name].content() for name in whole.manifest["files"]}
-        return contents | {MANIFEST: (json.dumps(whole.manifest, indent=1) + "\n").encode()}
+        whole.refuse_if_overwritten(list(whole.files))
+        contents = {name: whole.held[name].content() for name in whole.files}
+        return contents | {MANIFEST: (json.dumps(whole.stored, indent=1) + "\n").encode()}
 
     def copy_to(self, target: Path) -> None:
         """Only an empty folder or an earlier bundle is ever replaced."""
@@ -140,5 +158,5 @@ def write_files(folder: Path, contents: dict[str, Any]) -> None:
 def _holds_other_files(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir()}
     if MANIFEST in names:
-        names -= {MANIFEST, *Bundle.open(folder, verify=False).manifest["files"]}
+        names -= {MANIFEST, *Bundle.open(folder, verify=False).files}
     return bool(names)

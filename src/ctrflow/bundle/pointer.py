@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ctrflow.bundle.manifest import MANIFEST
+from ctrflow.bundle.manifest import MANIFEST, Bundle
 from ctrflow.bundle.record import RECORD, read_record
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
@@ -26,6 +26,14 @@ def bundle_id(folder: Path) -> str | None:
         return str(read_json(folder / BUNDLE / MANIFEST)["id"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
+
+
+def version_of(bundle: Bundle) -> int | None:
+    """None outside a registry. The record decides, since another machine may have given out a folder's number too."""
+    registry = bundle.folder.resolve().parent.parent
+    if bundle.folder.resolve().parent not in version_folders(registry).values():
+        return None
+    return next((version.version for version in read_record(registry).versions if version.id == bundle.id), None)
 
 
 def not_pulled(version: int) -> UsageError:

@@ -26,9 +26,10 @@ class Outcome(StrEnum):
     PROMOTED_BY_HAND = "promoted by hand"
     ROLLED_BACK = "rolled back"
     RESTORED = "restored"
+    REFRESHED = "refreshed"
 
 
-CROWNINGS = (Outcome.PROMOTED, Outcome.PROMOTED_BY_HAND, Outcome.RESTORED)
+CROWNINGS = (Outcome.PROMOTED, Outcome.PROMOTED_BY_HAND, Outcome.RESTORED, Outcome.REFRESHED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,9 @@ class Event:
     rules: str | None = None
     """A hash of the rules that decided. Under other rules the contest is held again."""
     undone: dict[str, Any] | None = None
-    """Of a rollback: the settings in which this version differed from the one restored."""
+    """Of a rollback: the settings in which this version differed from the one restored, or the tables' hashes."""
+    tables_only: bool = False
+    """A refresh, or the rollback of one: the champion's weights stayed, and nothing was decided about them."""
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> "Event":
@@ -73,6 +76,13 @@ class Version:
     """A hash of the settings that made it, without the paths of its data."""
     dvc: dict[str, Any] | None = None
     """Its folder's hash and size in DVC's cache."""
+    refreshed_from: str | None = None
+    """Of a refresh: the id of the version that training made."""
+
+    @property
+    def origin(self) -> str:
+        """What a trained version and all its refreshes have in common."""
+        return self.refreshed_from or self.id
 
     @property
     def last(self) -> Event:

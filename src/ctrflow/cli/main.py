@@ -6,7 +6,7 @@ import sys
 import click
 
 from ctrflow import __version__
-from ctrflow.cli import experiments, export, models, pipeline, scoring, serve
+from ctrflow.cli import daily, experiments, export, models, pipeline, scoring, serve
 from ctrflow.errors import CtrflowError
 from ctrflow.machine import keep_freed_memory
 
@@ -14,6 +14,7 @@ COMMANDS = [
     pipeline.init,
     pipeline.run,
     pipeline.schedule,
+    daily.refresh,
     scoring.score,
     serve.serve,
     models.models,

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ctrflow.cli.options import current_project
 from ctrflow.cli.tables import print_table
-from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.files import fingerprint
 
 if TYPE_CHECKING:
+    from ctrflow.bundle.contents import Lineage
     from ctrflow.bundle.record import Version
     from ctrflow.registry.store import Registry
 
@@ -22,20 +23,18 @@ reason_option = click.option("--reason", default="", help="Why; kept in the regi
 def _registry() -> "Registry":
     from ctrflow.registry.store import Registry
 
-    project = Project.find()
-    if not project.params.exists():
-        raise UsageError("This is not a project. Go to one, or make one with `ctrflow init`.")
-    return Registry(project.registry)
+    return Registry(current_project().registry)
 
 
-def _lineage(registry: "Registry", version: "Version") -> Any:
+def _lineage(registry: "Registry", version: "Version") -> "Lineage | None":
     """None for a version that is not pulled."""
     if not registry.is_on_disk(version.version):
         return None
-    return registry.bundle(version.version, verify=False).manifest["lineage"]
+    return registry.bundle(version.version, verify=False).manifest.lineage
 
 
 def _entry(registry: "Registry", version: "Version") -> dict[str, Any]:
+    lineage = _lineage(registry, version)
     return {
         "version": version.version,
         "champion": version.version == registry.champion,
@@ -43,7 +42,8 @@ def _entry(registry: "Registry", version: "Version") -> dict[str, Any]:
         "id": version.id,
         "metrics": version.metrics,
         "events": [asdict(event) for event in version.events],
-        "lineage": _lineage(registry, version),
+        "refreshed_from": version.refreshed_from,
+        "lineage": asdict(lineage) if lineage else None,
     }
 
 
@@ -53,12 +53,14 @@ def _row(registry: "Registry", version: "Version") -> list[object]:
     row = [name, *figures, version.last.outcome, version.last.time[:16]]
     if not (lineage := _lineage(registry, version)):
         return [*row, "not pulled", "-", "-", "-"]
-    data = f"{lineage['rows']['train']:,} rows to {lineage['files'][-1]['path']}"
-    if lineage["simulated"]:
+    data = f"{lineage.rows['train']:,} rows to {lineage.files[-1].path}"
+    if lineage.simulated:
         data += " (simulated)"
-    parent = registry.find(lineage["parent"])
-    parent_name = parent.version if parent else lineage["parent"] or "-"
-    return [*row, data, fingerprint(lineage["settings"])[:8], lineage["code"][:8], parent_name]
+    if trained := registry.find(version.refreshed_from):
+        data = f"version {trained.version}, refreshed"
+    parent = registry.find(lineage.parent)
+    parent_name = parent.version if parent else lineage.parent or "-"
+    return [*row, data, fingerprint(lineage.settings)[:8], lineage.code[:8], parent_name]
 
 
 def _restate_report(registry: "Registry") -> None:
@@ -92,7 +94,7 @@ def models(as_json: bool) -> None:
 def promote(version: str | None, reason: str) -> None:
     """Make a version the champion, overriding the comparison.
 
-    With no VERSION, the newest.
+    With no VERSION, the newest that was trained.
 
     \b
     Example:
@@ -100,7 +102,7 @@ def promote(version: str | None, reason: str) -> None:
     """
     registry = _registry()
     if version is None:
-        number = max((stored.version for stored in registry.versions), default=1)
+        number = max((stored.version for stored in registry.versions if not stored.refreshed_from), default=1)
     elif version.removeprefix("v").isdecimal():
         number = int(version.removeprefix("v"))
     else:
@@ -111,8 +113,9 @@ def promote(version: str | None, reason: str) -> None:
 
 
 @click.command()
+@click.option("--weights", is_flag=True, help="Go back past the champion's refreshes, to the model before it.")
 @reason_option
-def rollback(reason: str) -> None:
+def rollback(weights: bool, reason: str) -> None:
     """Go back to the previous champion. No later run undoes this.
 
     \b
@@ -120,5 +123,8 @@ def rollback(reason: str) -> None:
       ctrflow rollback --reason 'bids fell'
     """
     registry = _registry()
-    print(f"Version {registry.rollback(reason)} is the champion again.")
+    restored = registry.rollback(reason, past_refreshes=weights)
+    print(f"Version {restored} is the champion again.")
+    if registry.version(restored).last.tables_only:
+        print("That undid a refresh, so the weights are the same. `ctrflow rollback --weights` goes back to others.")
     _restate_report(registry)

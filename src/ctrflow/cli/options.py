@@ -6,12 +6,21 @@ from typing import Any
 import click
 
 from ctrflow.config.paths import local_path
+from ctrflow.config.project import Project
+from ctrflow.errors import UsageError
 
 
 class _LocalPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         local_path(value)
         return super().convert(value, param, ctx)
+
+
+def current_project() -> Project:
+    project = Project.find()
+    if not project.params.exists():
+        raise UsageError("This is not a project. Go to one, or make one with `ctrflow init`.")
+    return project
 
 
 PATH = _LocalPath(path_type=Path, readable=False)

@@ -66,5 +66,9 @@ class Project:
         """Relative inside the project, so that a clone finds its own copy."""
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
+    def is_refresh(self) -> bool:
+        """Whether the data is being taken in for a refresh, which may come at any hour, and not for training."""
+        return False
+
     def report(self, name: str) -> Path:
         return self.reports / f"{name}.json"

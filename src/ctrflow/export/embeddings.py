@@ -15,8 +15,8 @@ from ctrflow.layout import RESERVED, Array, Layout
 
 
 def mapped_vectors(bundle: Bundle, layout: Layout) -> Array:
-    if VECTORS not in bundle.manifest["files"]:
-        raise UsageError(f"A model of kind {bundle.manifest['model']['name']} has no vectors.")
+    if VECTORS not in bundle.files:
+        raise UsageError(f"A model of kind {bundle.manifest.model['name']} has no vectors.")
     return np.asarray(np.memmap(bundle.folder / VECTORS, np.float32, "r")).reshape(layout.table_rows, -1)
 
 

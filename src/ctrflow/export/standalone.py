@@ -55,7 +55,7 @@ class EncoderGraph(Graph):
 
 
 def write_standalone(bundle: Bundle, out: Path) -> None:
-    if sum((bundle.folder / name).stat().st_size for name in bundle.manifest["files"]) > MAX_BYTES:
+    if sum((bundle.folder / name).stat().st_size for name in bundle.files) > MAX_BYTES:
         raise UsageError(
             "This model is larger than the 2 GB that one ONNX file can hold. Use the bundle, "
             "or lower encode.max_vocabulary."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ctrflow.bundle.contents import Lineage
 from ctrflow.config.sections.operation import Promote
 from ctrflow.errors import DataError
 from ctrflow.evaluation.challenge import Challenge, Verdict, has_both_classes
@@ -22,22 +23,22 @@ OVERRIDE = "`ctrflow promote` overrides this."
 _TARGET = ("label", "positive", "threshold")
 
 
-def _precedence(champion: dict[str, Any], challenger: dict[str, Any]) -> list[str] | None:
+def _precedence(champion: Lineage, challenger: Lineage) -> list[str] | None:
     """The objections, where the two lineages alone settle it."""
-    if champion["simulated"] and not challenger["simulated"]:
+    if champion.simulated and not challenger.simulated:
         return []
-    if challenger["simulated"] and not champion["simulated"]:
+    if challenger.simulated and not champion.simulated:
         return [f"It was trained on simulated data, and the champion on real data. {OVERRIDE}"]
     for key in _TARGET:
-        old = champion["settings"]["data"].get(key)
-        new = challenger["settings"]["data"].get(key)
+        old = champion.data_setting(key)
+        new = challenger.data_setting(key)
         if old != new:
             return [
                 f"It predicts another label than the champion (data.{key} was {old!r}, and is {new!r}), "
                 f"so the two can't be compared. {OVERRIDE}"
             ]
-    old_cuts = champion["splitter"]["cuts"]
-    new_cuts = challenger["splitter"]["cuts"]
+    old_cuts = champion.splitter.cuts
+    new_cuts = challenger.splitter.cuts
     if old_cuts and new_cuts and new_cuts[-1] < old_cuts[-1]:
         return [f"Its data ends before the champion's. {OVERRIDE}"]
     return None
@@ -63,8 +64,8 @@ def contest(
     earlier: Sequence[Evidence] = (),
 ) -> Verdict:
     """`blocks` are the test rows as read, and `test` is the same rows encoded."""
-    champion_lineage = champion.manifest["lineage"]
-    challenger_lineage = challenger.manifest["lineage"]
+    champion_lineage = champion.bundle.manifest.lineage
+    challenger_lineage = challenger.bundle.manifest.lineage
     if (settled := _precedence(champion_lineage, challenger_lineage)) is not None:
         return Verdict(settled)
 

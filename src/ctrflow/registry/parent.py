@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from ctrflow.bundle.contents import Lineage
 from ctrflow.config.project import Project
 from ctrflow.features.encoder import DESCRIPTION, VOCABULARY
 from ctrflow.files import atomic, fingerprint, read_json, write_json
@@ -14,9 +15,9 @@ from ctrflow.registry.store import Registry
 logger = logging.getLogger(__name__)
 
 
-def _obstacle(lineage: dict[str, Any], champion: Choices | None, wanted: Choices) -> str | None:
+def _obstacle(lineage: Lineage, champion: Choices | None, wanted: Choices) -> str | None:
     """Why training can't go on from the champion, if it can't."""
-    if not lineage["splitter"]["cuts"]:
+    if not lineage.splitter.cuts:
         return "the champion has no split by time"
     if champion is None:
         return "the champion's params.yaml can't be read"
@@ -31,14 +32,14 @@ def _copy_champion(project: Project, wanted: Choices, folder: Path) -> dict[str,
     if not registry.champion:
         return {}
     bundle = registry.bundle(registry.champion)
-    lineage = bundle.manifest["lineage"]
+    lineage = bundle.manifest.lineage
     if obstacle := _obstacle(lineage, registry.choices(registry.champion), wanted):
         logger.info("This run starts afresh, because %s.", obstacle)
         return {}
     shutil.copytree(registry.path(registry.champion) / project.weights.name, folder, dirs_exist_ok=True)
     for name in (DESCRIPTION, VOCABULARY):
         shutil.copyfile(bundle.folder / name, folder / name)
-    return {"id": bundle.id, "trained_until": lineage["splitter"]["cuts"][1]}
+    return {"id": bundle.id, "trained_until": lineage.splitter.cuts[1]}
 
 
 def pin_parent(project: Project, data: object) -> None:

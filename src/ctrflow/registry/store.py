@@ -59,6 +59,16 @@ class Registry:
         """The version whose bundle has this id."""
         return next((version for version in self.versions if version.id == bundle), None)
 
+    def family(self, number: int) -> list[Version]:
+        """The version that training made, and all its refreshes."""
+        origin = self.record.numbered(number).origin
+        return [version for version in self.versions if version.origin == origin]
+
+    def previous_model(self) -> int | None:
+        """The latest predecessor that is not just the champion with other tables."""
+        own = {version.version for version in self.family(self.champion)} if self.champion else set()
+        return next((number for number in reversed(self.record.predecessors) if number not in own), None)
+
     def path(self, number: int) -> Path:
         return version_folder(self.folder, number)
 
@@ -102,17 +112,18 @@ class Registry:
             version.stored = True
             version.dvc = None
             return version
-        lineage = bundle.manifest["lineage"]
-        cuts = lineage["splitter"]["cuts"]
+        lineage = bundle.manifest.lineage
+        cuts = lineage.splitter.cuts
         choices = stored_choices(self.path(number))
         version = Version(
             version=number,
             id=bundle.id,
-            weights=lineage["weights"],
-            metrics=bundle.manifest["metrics"],
-            data=fingerprint(sorted(file["sha256"] for file in lineage["files"])),
+            weights=lineage.weights,
+            metrics=bundle.manifest.metrics,
+            data=fingerprint(sorted(file.sha256 for file in lineage.files)),
             data_end=cuts[-1] if cuts else None,
             settings=fingerprint(without_paths(choices)) if choices else None,
+            refreshed_from=bundle.manifest.refreshed_from,
         )
         self.versions.append(version)
         return version
@@ -139,25 +150,51 @@ class Registry:
         others = self.choices(since)
         return differences(choices, others) if choices and others else None
 
-    def rollback(self, reason: str) -> int:
+    def _tables_changed(self, number: int, since: int) -> dict[str, str] | None:
+        """The hashes of one version's files where they differ from another's, if it is at hand."""
+        if not self.fetch(number):
+            return None
+        others = self.bundle(since, verify=False).files
+        try:
+            files = self.bundle(number, verify=False).files
+        except UsageError:  # Damage may be why it is rolled back.
+            return None
+        return {name: sha256 for name, sha256 in files.items() if others.get(name) != sha256}
+
+    def rollback(self, reason: str, past_refreshes: bool = False) -> int:
         reasons = [reason] if reason else []
         with self.changing():
-            if not self.champion or not self.record.predecessors:
+            predecessors = self.record.predecessors
+            latest = predecessors[-1] if predecessors else None
+            restored = self.previous_model() if past_refreshes else latest
+            if not self.champion or not restored:
                 raise UsageError("There is no earlier champion to go back to.")
-            restored = self.record.predecessors.pop()
             self.bundle(restored)
-            undone = self.settings_changed(self.champion, since=restored)
-            self.decide(self.version(self.champion), Event(outcome=Outcome.ROLLED_BACK, reasons=reasons, undone=undone))
+            tables_only = self.version(restored) in self.family(self.champion)
+            changed = self._tables_changed if tables_only else self.settings_changed
+            undone = changed(self.champion, since=restored)
+            rolled_back = Event(outcome=Outcome.ROLLED_BACK, reasons=reasons, undone=undone, tables_only=tables_only)
+            place = predecessors.index(restored)
+            for number in (*predecessors[place + 1 :], self.champion):
+                self.decide(self.version(number), rolled_back)
+            del predecessors[place:]
             self.record.champion = None  # So that it does not become a predecessor.
-            self.decide(self.version(restored), Event(outcome=Outcome.RESTORED, reasons=reasons))
+            self.decide(
+                self.version(restored), Event(outcome=Outcome.RESTORED, reasons=reasons, tables_only=tables_only)
+            )
         return restored
 
     def prune(self, keep: int, pinned: str | None) -> None:
-        """Keep the newest versions, the champion, its predecessor and the bundle `pinned`. The record keeps all."""
+        """Keep the newest versions, the champion, what a rollback needs and the bundle `pinned`. The record keeps all.
+
+        Refreshes are counted apart, so that they push out no trained version.
+        """
         with self.changing():
             stored = [version for version in self.versions if version.stored]
-            protected = {self.champion, *self.record.predecessors[-1:]}
-            for version in stored[:-keep]:
+            trained = [version for version in stored if not version.refreshed_from]
+            refreshes = [version for version in stored if version.refreshed_from]
+            protected = {self.champion, self.previous_model(), *self.record.predecessors[-1:]}
+            for version in trained[:-keep] + refreshes[:-keep]:
                 version.stored = version.version in protected or version.id == pinned
             gone = {version.version for version in self.versions if not version.stored}
             self.record.predecessors = [number for number in self.record.predecessors if number not in gone]

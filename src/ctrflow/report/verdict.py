@@ -66,6 +66,10 @@ def headline(record: Record, bundle: str | None, failure: Failure | None) -> Hea
     if version.version == record.champion:
         reasons = ["It passed the gate.", *_why_champion(version.last)]
         return Headline("good", f"Version {version.version} is the champion", reasons)
+    champion = record.numbered(record.champion) if record.champion else None
+    if champion and champion.origin == version.origin:
+        reasons = [f"It is version {version.version}, which passed the gate, with newer tables."]
+        return Headline("good", f"Version {champion.version} is the champion", reasons)
     if version.is_held:
         reasons = version.last.reasons
     elif version.is_rolled_back:

@@ -54,7 +54,7 @@ def _holds_data(scorer: Scorer, path: Path) -> bool:
     known = [*schema.names(), schema.label]
     names = _columns_of(path, Request(FileFormat(), [*known, PROBABILITY], ""))
     has_label = plain_name(schema.label) in map(plain_name, names)
-    made_from = [file["path"] for file in scorer.manifest["lineage"]["files"]]
+    made_from = [file.path for file in scorer.bundle.manifest.lineage.files]
     made_from += [table.path for table in schema.side_tables]
     has_a_sources_name = destination(path).name in made_from
     if names[-1:] == [PROBABILITY]:

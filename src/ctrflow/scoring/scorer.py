@@ -23,7 +23,6 @@ from ctrflow.data.numbers import to_numbers
 from ctrflow.data.problems import Problems
 from ctrflow.data.raw import RawBlock
 from ctrflow.data.reader import Join, Reader
-from ctrflow.data.schema import Schema
 from ctrflow.errors import DataError
 from ctrflow.features.encoder import Encoder
 from ctrflow.layout import Array
@@ -44,11 +43,12 @@ class Scorer:
         """`format` replaces options of the training files' format, such as `encoding`."""
         refuse_forked_process()
         self.bundle = bundle
-        self.manifest = bundle.manifest
+        self.manifest = bundle.stored
+        """manifest.json, as a dict."""
         self.device = device
         self.encoder = Encoder.load(bundle.folder)
         self.model = OnnxModel(bundle.folder / MODEL, device)
-        schema = Schema.from_json(self.manifest["schema"])
+        schema = bundle.manifest.schema
         joins = [
             Join(table.key, pl.read_parquet((bundle.folder / side_table_file(number)).read_bytes()))
             for number, table in enumerate(schema.side_tables)
@@ -68,7 +68,7 @@ class Scorer:
 
     @cached_property
     def guard(self) -> FeedGuard:
-        return FeedGuard(self.encoder, self.manifest)
+        return FeedGuard(self.encoder, self.bundle.manifest)
 
     def score(self, rows: Rows, *, context: Mapping[str, Any] | None = None, allow_drift: bool = False) -> Array:
         """One click probability for each row.

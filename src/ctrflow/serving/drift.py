@@ -65,7 +65,7 @@ class DriftSample:
         for path in self._recent_files():
             with suppress(FileNotFoundError):
                 total += np.array(read_json(path))
-        profile = self._scorer.manifest["profile"]
+        profile = self._scorer.bundle.manifest.profile
         return [
             Drift(feature.name, np.array(profile[feature.name]), counts)
             for feature, counts in zip(self._scorer.encoder.features, total, strict=True)

@@ -13,8 +13,7 @@ from pathlib import Path
 import msgspec
 
 from ctrflow.bundle.manifest import Bundle
-from ctrflow.bundle.pointer import resolve, version_folders
-from ctrflow.bundle.record import read_record
+from ctrflow.bundle.pointer import resolve, version_of
 from ctrflow.files import remove, write_text
 from ctrflow.scoring.scorer import Scorer, load
 from ctrflow.serving.options import ServerOptions
@@ -101,7 +100,7 @@ class Follower:
         scorer = publication.load(self._runtime)
         if self._options.log:
             check_loggable(scorer)
-        if scorer.manifest["lineage"]["simulated"]:
+        if scorer.bundle.manifest.lineage.simulated:
             logger.warning("Version %s was trained on simulated data.", publication.version)
         # The original may have been replaced since it was opened. What counts is what was copied.
         copied = Bundle(bundle.folder, scorer.manifest)
@@ -129,10 +128,4 @@ def _stamp(folder: Path) -> list[tuple[Path, int, int, int]]:
 
 
 def _version(bundle: Bundle) -> int | str:
-    """The record decides, since a folder's number may be one that another machine gave out too."""
-    registry = bundle.folder.resolve().parent.parent
-    if bundle.folder.resolve().parent in version_folders(registry).values():
-        for version in read_record(registry).versions:
-            if version.id == bundle.id:
-                return version.version
-    return bundle.id
+    return version_of(bundle) or bundle.id

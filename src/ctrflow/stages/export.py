@@ -2,13 +2,14 @@
 
 import logging
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ctrflow import __version__
+from ctrflow.bundle.contents import Lineage, Manifest, SourceFile
 from ctrflow.bundle.manifest import JUDGED, MODEL, Bundle, seal
 from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError
@@ -49,19 +50,19 @@ class ExportReport:
     int8_moves: dict[str, float] | None = None
 
 
-def _lineage(project: Project, info: EncodedInfo) -> dict[str, Any]:
+def _lineage(project: Project, info: EncodedInfo) -> Lineage:
     validated = Validated.load(project.validated)
-    return {
-        "simulated": validated.simulated,
-        "files": [asdict(file) | {"path": Path(file.path).name} for file in validated.files],
-        "splitter": asdict(info.splitter),
-        "rows": info.rows,
-        "settings": project.settings.model_dump(include=_LINEAGE_SECTIONS, exclude=_LOCAL_SETTINGS),
-        "code": fingerprint([(project.code / stage).read_text() for stage in ("encode", "train", "export")]),
-        "ctrflow": __version__,
-        "parent": info.parent,
-        "weights": weights_hash(project.weights),
-    }
+    return Lineage(
+        simulated=validated.simulated,
+        files=[SourceFile.from_json(asdict(file) | {"path": Path(file.path).name}) for file in validated.files],
+        splitter=info.splitter,
+        rows=info.rows,
+        settings=project.settings.model_dump(include=_LINEAGE_SECTIONS, exclude=_LOCAL_SETTINGS),
+        code=fingerprint([(project.code / stage).read_text() for stage in ("encode", "train", "export")]),
+        ctrflow=__version__,
+        parent=info.parent,
+        weights=weights_hash(project.weights),
+    )
 
 
 def _parity(project: Project, model: Trained, scorer: Scorer, test: Examples) -> float:
@@ -97,25 +98,29 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
     for path in (*encoder_files(project.encoded), *project.encoded.glob("side-*")):
         shutil.copyfile(path, folder / path.name)
     network = write_float_model(model, folder)
-    contents = {"model": asdict(model.architecture), "schema": asdict(info.schema), "profile": info.profile}
-    parity = _parity(project, model, Scorer(Bundle(folder, contents)), test)
+    manifest = Manifest(
+        model=asdict(model.architecture),
+        schema=info.schema,
+        profile=info.profile,
+        precision="float32",
+        metrics={},
+        lineage=_lineage(project, info),
+    )
+    parity = _parity(project, model, Scorer(Bundle(folder, asdict(manifest))), test)
     rounding: dict[str, Any] = {"precision": "float32"}
     if project.settings.export.precision == "auto":
         rounding = try_int8(model, network, folder, train, valid)
 
-    scorer = Scorer(Bundle(folder, contents))
+    scorer = Scorer(Bundle(folder, asdict(manifest)))
+    judged = None
     if refitted:
-        contents["judged"] = _write_judged(Trained.load(project.weights, layout), folder / JUDGED, test)
+        judged = _write_judged(Trained.load(project.weights, layout), folder / JUDGED, test)
         scorer.model = OnnxModel(folder / JUDGED / MODEL)
     scores = ordered_map(scorer.score_typed, held_out_rows(project.encoded, "test"), worker_threads())
     metrics = measure(test.labels, np.concatenate(list(scores)), test.weights)
-    contents |= {
-        "precision": rounding["precision"],
-        "metrics": metrics,
-        "lineage": _lineage(project, info),
-        "id_forms": hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test"))),
-    }
-    seal(folder, contents)
+    id_forms = hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test")))
+    manifest = replace(manifest, precision=rounding["precision"], metrics=metrics, id_forms=id_forms, judged=judged)
+    seal(folder, asdict(manifest))
     return ExportReport(parity=parity, metrics=metrics, refitted=refitted, **rounding)
 
 

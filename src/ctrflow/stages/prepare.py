@@ -121,6 +121,16 @@ def _require_champion(project: Project) -> None:
         )
 
 
+def take_inputs(project: Project) -> list[Input]:
+    """As much of this stage as a refresh needs."""
+    if project.settings.data.path is None:
+        _simulate(project)
+    inputs = _freeze(project)
+    track_raw_data(project, inputs)
+    write_json(project.inputs, [asdict(source) for source in inputs])
+    return inputs
+
+
 def run(project: Project) -> None:
     settings = project.settings
     if settings.engine == "local":
@@ -132,10 +142,6 @@ def run(project: Project) -> None:
         # Here and not in promote, so that the weights of a rejected run are counted too.
         prune_dvc_cache(project, settings.promote.keep)
     _run_unlinked_stages(project)
-    if settings.data.path is None:
-        _simulate(project)
-    inputs = _freeze(project)
-    track_raw_data(project, inputs)
+    inputs = take_inputs(project)
     _write_code_hashes(project)
     pin_parent(project, inputs)
-    write_json(project.inputs, [asdict(source) for source in inputs])

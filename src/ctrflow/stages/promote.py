@@ -10,7 +10,7 @@ from ctrflow.bundle.record import Event, Outcome, Version
 from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError, UsageError
 from ctrflow.evaluation.gate import objections
-from ctrflow.files import fingerprint, read_json, read_json_or
+from ctrflow.files import fingerprint, read_json_or
 from ctrflow.pipeline.runner import in_experiment
 from ctrflow.registry.holds import days_held, earlier_evidence, rollback_objection
 from ctrflow.registry.store import Registry
@@ -35,19 +35,20 @@ def _contest(project: Project, registry: Registry, candidate: Bundle, version: V
     from ctrflow.evaluation.challenge import Verdict
     from ctrflow.features.dataset import held_out_rows
     from ctrflow.layout import Examples
+    from ctrflow.pipeline.summaries import EncodedInfo
     from ctrflow.registry.contest import OVERRIDE, contest
     from ctrflow.scoring.scorer import Scorer
 
     if not registry.champion:
         return Verdict([])
-    lineage = candidate.manifest["lineage"]
+    lineage = candidate.manifest.lineage
     if objection := rollback_objection(registry, version, lineage):
         return Verdict([objection])
     try:
         champion = Scorer(registry.bundle(registry.champion))
     except UsageError as error:
         return Verdict([f"{error} {OVERRIDE}"])
-    if read_json(project.encoded / "info.json")["splitter"] != lineage["splitter"]:
+    if EncodedInfo.load(project.encoded).splitter != lineage.splitter:
         raise RejectedError("The candidate was not made from the encoded rows that are here now. Run `dvc repro`.")
     return contest(
         champion,
@@ -85,7 +86,7 @@ def _offer(project: Project, registry: Registry, candidate: Bundle) -> Version:
     version = registry.find(candidate.id)
     if version and not (version.is_held and version.last.rules != _rules(project)):
         return version
-    if reasons := objections(candidate.manifest["metrics"], project.settings.gate):
+    if reasons := objections(candidate.manifest.metrics, project.settings.gate):
         raise reject(reasons)
     if registry.champion and not registry.fetch(registry.champion):
         raise not_pulled(registry.champion)
@@ -124,6 +125,9 @@ def run(project: Project) -> None:
     registry.prune(project.settings.promote.keep, read_json_or(project.pin, {}).get("id"))
     if version.version == registry.champion:
         logger.info("Version %d is the champion.", version.version)
+        return
+    if registry.champion and version in registry.family(registry.champion):
+        logger.info("Version %d, a refresh of version %d, is the champion.", registry.champion, version.version)
         return
     live = f"version {registry.champion} is the champion" if registry.champion else "there is no champion yet"
     logger.info("\n".join([f"Version {version.version} is not live; {live}.", *version.last.reasons]))

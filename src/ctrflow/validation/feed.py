@@ -22,17 +22,23 @@ class FeedCheck:
         (self.broken if is_broken else self.drift).append(finding)
 
 
-def check_feed(champion: Scorer, file: ParsedFile, label: str) -> FeedCheck:
-    """The test that scoring applies, and two more that only a labelled log allows."""
+def check_columns(champion: Scorer, file: ParsedFile) -> FeedCheck:
+    """The test that scoring applies."""
     sample = Sample()
     for part in file.parts():
         draw = Draw.of(read_part(part), file.summary.rows)
         sample.add(Draw(champion.reader.conform(draw.rows), draw.out_of))
-    check = FeedCheck(champion.guard.faults(sample, is_whole_log=True), champion.guard.notes(sample))
-    earlier = champion.manifest["lineage"]["files"]
-    sizes = [source["rows"] for source in earlier]
-    _check_click_rate(check, file, label, sum(source["clicks"] for source in earlier) / sum(sizes))
-    _check_size(check, file.summary.rows, sizes)
+    return FeedCheck(champion.guard.faults(sample, is_whole_log=True), champion.guard.notes(sample))
+
+
+def check_feed(champion: Scorer, file: ParsedFile, label: str, may_be_partial: bool = False) -> FeedCheck:
+    """The columns, and two more tests that only a labelled log allows. Part of a day may be of any size."""
+    check = check_columns(champion, file)
+    earlier = champion.bundle.manifest.lineage.files
+    sizes = [source.rows for source in earlier]
+    _check_click_rate(check, file, label, sum(source.clicks for source in earlier) / sum(sizes))
+    if not may_be_partial:
+        _check_size(check, file.summary.rows, sizes)
     return check
 
 

@@ -5,11 +5,11 @@ explains: a column gone empty, numbers in another unit, and ids that were swappe
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from ctrflow.bundle.contents import Manifest
 from ctrflow.errors import DataError
 from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import Encoder
@@ -33,12 +33,12 @@ def refuse(faults: Iterable[str], source: str, cure: str) -> None:
 class FeedGuard:
     """Holds no rows, so any thread may use it."""
 
-    def __init__(self, encoder: Encoder, manifest: dict[str, Any]) -> None:
+    def __init__(self, encoder: Encoder, manifest: Manifest) -> None:
         self.encoder = encoder
         self.histogram = Histogram(encoder.layout)
         features = encoder.features
-        self.profile = np.array([manifest["profile"][feature.name] for feature in features])
-        forms = manifest.get("id_forms", {})
+        self.profile = np.array([manifest.profile[feature.name] for feature in features])
+        forms = manifest.id_forms
         self._forms = {field: forms[feature.name] for field, feature in enumerate(features) if feature.name in forms}
         self._is_watched = np.array([feature.kind in _WATCHED_KINDS for feature in features])
         self._is_numeric = np.array([feature.kind == "numeric" for feature in features])

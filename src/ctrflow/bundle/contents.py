@@ -1,0 +1,84 @@
+"""What a bundle's manifest says of its model. A field with a default is one that some bundles lack."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from ctrflow.data.schema import Schema
+from ctrflow.data.splits import Splitter
+
+
+def _fields_of(kind: type, saved: dict[str, Any]) -> dict[str, Any]:
+    return {each.name: saved[each.name] for each in fields(kind) if each.name in saved}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceFile:
+    """A raw file in the model's window."""
+
+    path: str
+    """Its name, without this machine's folders."""
+    sha256: str
+    role: str
+    rows: int
+    clicks: int
+    bad_rows: int
+    checksum: str | None = None
+    """The sum of its rows' content hashes."""
+    salt: int | None = None
+    """Format 1 split rows at random by this and their place in the file."""
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return cls(**_fields_of(cls, saved))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lineage:
+    """What the weights were made from. A refresh leaves it as it is."""
+
+    simulated: bool
+    files: list[SourceFile]
+    splitter: Splitter
+    rows: dict[str, int]
+    """In each split."""
+    settings: dict[str, dict[str, Any]]
+    """The sections of params.yaml that shape a model, as the release that trained it spelt them."""
+    code: str
+    ctrflow: str
+    parent: str | None
+    """The id of the bundle that a warm start went on from."""
+    weights: str
+
+    def data_setting(self, key: str) -> Any:
+        """None if its release had no such setting."""
+        return self.settings["data"].get(key)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        files = [SourceFile.from_json(file) for file in saved["files"]]
+        return cls(**_fields_of(cls, saved) | {"files": files, "splitter": Splitter(**saved["splitter"])})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    model: dict[str, Any]
+    """The network's settings."""
+    schema: Schema
+    """The columns that scoring reads."""
+    profile: dict[str, list[int]]
+    """Each field's histogram in the validation rows."""
+    precision: str
+    metrics: dict[str, float]
+    """On the test rows. After a refit they are those of the weights from before it."""
+    lineage: Lineage
+    id_forms: dict[str, Any] = field(default_factory=dict)
+    """How the ids of each hashed column are spelt."""
+    judged: str | None = None
+    """After a refit: the id of the folder with the model from before it."""
+    refreshed_from: str | None = None
+    """After a refresh: the id of the bundle that training made."""
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        parts = {"schema": Schema.from_json(saved["schema"]), "lineage": Lineage.from_json(saved["lineage"])}
+        return cls(**_fields_of(cls, saved) | parts)

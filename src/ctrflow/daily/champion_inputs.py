@@ -1,0 +1,64 @@
+"""The run's files, read as the champion would read them. The project's settings may have changed since."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ctrflow.config.loading import load_settings
+from ctrflow.config.project import Project
+from ctrflow.config.settings import Settings
+from ctrflow.data.schema import Schema
+from ctrflow.files import remove
+from ctrflow.pipeline.run_inputs import RunInputs
+
+# The settings under `data` that say what a row means. The others say where today's files are and how they are written.
+_MEANING = ("label", "positive", "threshold", "time", "weight", "negatives_kept")
+
+
+@dataclass(frozen=True)
+class _AsChampion(Project):
+    run: Project
+    own_settings: Settings
+    cache: Path
+
+    @property
+    def settings(self) -> Settings:
+        return self.own_settings
+
+    @property
+    def inputs(self) -> Path:  # type: ignore[override]
+        return self.run.inputs
+
+    @property
+    def state(self) -> Path:  # type: ignore[override]
+        return self.cache
+
+    @property
+    def parsed(self) -> Path:  # type: ignore[override]
+        return self.cache / self.run.parsed.name
+
+    def is_refresh(self) -> bool:
+        return self.run.is_refresh()
+
+
+def _with_meaning_of(champion: Settings, today: Settings) -> Settings:
+    data = {key: getattr(champion.data, key) for key in _MEANING}
+    if [table.key for table in champion.data.side_tables] != [table.key for table in today.data.side_tables]:
+        data["side_tables"] = champion.data.side_tables
+    split = {"label_delay_hours": champion.split.label_delay_hours, "method": champion.split.method}
+    changes = {
+        "features": champion.features,
+        "past": champion.past,
+        "data": today.data.model_copy(update=data),
+        "split": today.split.model_copy(update=split),
+    }
+    return today.model_copy(update=changes)
+
+
+def champion_inputs(project: Project, version_folder: Path) -> RunInputs:
+    """While both read the same columns, they share the parsed rows. Otherwise each would prune the other's."""
+    settings = _with_meaning_of(load_settings(version_folder / project.params.name), project.settings)
+    own_cache = project.state / "champion"
+    if Schema.of(settings) == Schema.of(project.settings):
+        remove(own_cache)
+        return RunInputs(_AsChampion(project.root, project, settings, project.state))
+    return RunInputs(_AsChampion(project.root, project, settings, own_cache))
