@@ -14,7 +14,14 @@ from tests.daily.conftest import add_day, day, write_ads
 from tests.features.test_rates import DAY, START
 from tests.helpers import change, report, run_stages, shell
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from ctrflow.cli.main import main; main()"
+COMMAND = """
+import sys
+from ctrflow.cli.main import main
+try:
+    main()
+finally:
+    assert "torch" not in sys.modules
+"""
 
 
 def champion(project):
@@ -33,7 +40,7 @@ def test_a_refresh_gives_the_tables_that_training_would_and_only_once(project):
     assert "up to date" in refresh(project)
     add_day(project, 8)
     write_ads(project, shift=1)
-    assert "Version 2 is the champion" in shell(project.root, sys.executable, "-c", WITHOUT_TORCH, "refresh")
+    assert "Version 2 is the champion" in shell(project.root, sys.executable, "-c", COMMAND, "refresh")
     assert "up to date" in refresh(project) and [path.read_bytes() for path in outputs] == before
     second = champion(project)
     assert second.files["model.onnx"] == first.files["model.onnx"] and second.judged_model().exists()
