@@ -57,9 +57,7 @@ def project(tmp_path_factory):
     """A project with the manual's examples in its src/."""
     project = make_project(tmp_path_factory.mktemp("own"), clicks(), {"train.max_epochs": 4})
     (project.root / "src").mkdir()
-    examples = re.findall(
-        r"```python\n# (src/\w+\.py)\n(.*?)```", (ROOT / "docs/extending-a-model.md").read_text(), re.S
-    )
+    examples = re.findall(r"```python\n# (src/\w+\.py)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
     for path, source in examples:
         (project.root / path).write_text(source)
     yield run_stages(project, "encode")
