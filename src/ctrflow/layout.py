@@ -30,6 +30,13 @@ class Field:
     """Of a numeric field's rows, how many stand for a range of values."""
     query: str | None = None
     """For a list that is pooled by attention: the field whose vector asks."""
+    projected: int = 0
+    """For a field whose vector is a linear map of a row's own numbers: how many those are."""
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether its rows of the table are ranges of a number, from low to high."""
+        return self.kind == "numeric"
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Layout:
 
     fields: tuple[Field, ...]
     dense: int = 0
-    """Inputs that bypass the table. They follow the lists' columns of `values`."""
+    """Inputs that bypass the table. They follow the lists' and the projected columns of `values`."""
     has_position: bool = False
     """If so, the last column of `values` is the place of the row's position. No model sees it."""
 
@@ -64,10 +71,25 @@ class Layout:
     def valued_slots(self) -> int:
         return int(self.slot_value.max()) + 1
 
+    @cached_property
+    def projected_columns(self) -> dict[str, slice]:
+        """By field: its numbers' columns of `values`, which follow the lists'."""
+        columns = {}
+        start = self.valued_slots
+        for field in self.fields:
+            if field.projected:
+                columns[field.name] = slice(start, start + field.projected)
+                start += field.projected
+        return columns
+
+    @cached_property
+    def first_dense_column(self) -> int:
+        return self.valued_slots + sum(field.projected for field in self.fields)
+
     @property
     def value_columns(self) -> int:
         """The width of `values`."""
-        return self.valued_slots + self.dense + int(self.has_position)
+        return self.first_dense_column + self.dense + int(self.has_position)
 
     @property
     def numeric_rows(self) -> int:
@@ -96,7 +118,7 @@ class Examples:
     ids: Array
     """int32 (rows, slots): rows of the table."""
     values: Array
-    """float32 (rows, value columns): x of the multi-valued fields, 0 for padding, the dense inputs, the position."""
+    """float32 (rows, value columns): the lists' x, 0 for padding; projected numbers; dense inputs; the position."""
     labels: Array
     """int8 (rows,), or (rows, labels) with the click first"""
     weights: Array

@@ -1,6 +1,5 @@
 """A row's identity, and what rests on it: the random split, sampling, copies, and what a champion has seen."""
 
-
 import numpy as np
 import polars as pl
 import pytest

@@ -16,7 +16,7 @@ def bin_sizes(field: Field) -> Array:
     """How many of the field's rows of the embedding table fall in each bin."""
     values = field.size - RESERVED
     steps = np.arange(BINS - RESERVED)
-    if field.kind == "numeric":  # noqa: SIM108
+    if field.is_ordered:  # noqa: SIM108
         starts = steps * field.buckets // len(steps)
     else:
         # A vocabulary is in order of count, and gets runs that double.

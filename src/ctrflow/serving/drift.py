@@ -22,8 +22,6 @@ PERIOD_SECONDS = 600
 PERIODS = 6
 # Between two counts. It bounds what drift costs, however busy the worker is.
 SAMPLE_ROWS = 250
-# An hour's requests always differ from the training rows in their time, and a cross only repeats its members.
-WATCHED_KINDS = ("numeric", "categorical", "multi")
 
 
 def _period() -> int:
@@ -69,7 +67,7 @@ class DriftSample:
         return [
             Drift(feature.name, np.array(profile[feature.name]), counts)
             for feature, counts in zip(self._scorer.encoder.features, total, strict=True)
-            if feature.kind in WATCHED_KINDS
+            if feature.shows_drift
         ]
 
     def _recent_files(self) -> list[Path]:

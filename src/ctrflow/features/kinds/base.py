@@ -49,6 +49,14 @@ class Feature(ABC):
     kind: ClassVar[str]
     made_from: ClassVar[str]
     """The `kind` in params.yaml that asks for it."""
+    is_guarded: ClassVar[bool] = False
+    """Whether scoring refuses a feed in which it is plainly broken. One that is made from others need not be."""
+    shows_drift: ClassVar[bool] = False
+    """Whether a change in how its values are spread is reported."""
+    holds_numbers: ClassVar[bool] = False
+    """Whether its column holds numbers, which could change their unit."""
+    holds_one_id: ClassVar[bool] = False
+    """Whether its column holds one id a row, which a batch's rows could have been chosen by."""
 
     name: str
     columns: list[str]
@@ -89,6 +97,10 @@ class Feature(ABC):
     @abstractmethod
     def meanings(self, vocabularies: Vocabularies) -> tuple[str, pl.Series]:
         """What its rows of the embedding table stand for, after "missing" and "unknown": their sort, and each."""
+
+    def raw_ids(self, rows: pl.DataFrame) -> pl.Series | None:
+        """All the ids in its column, as they are spelt there. None if it holds no ids."""
+        return None
 
     def field(self, start: int) -> Field:
         return Field(self.name, self.kind, start, self.size, self.slots, buckets=1)

@@ -46,6 +46,7 @@ class _Cycle(Feature):
 
 class Hour(_Cycle):
     kind = "hour"
+    is_guarded = True  # It stands for the column. It shows no drift, since any feed's times differ from training's.
     step_seconds = HOUR
     steps = 24
     step_at_epoch = 0

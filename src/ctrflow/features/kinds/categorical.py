@@ -54,6 +54,9 @@ class Ids(Feature):
 class Categorical(Ids):
     kind = "categorical"
     made_from = "categorical"
+    is_guarded = True
+    shows_drift = True
+    holds_one_id = True
 
     @classmethod
     def plan(cls, name: str, options: "CategoricalOptions", settings: "Settings") -> list[Self]:
@@ -61,6 +64,9 @@ class Categorical(Ids):
 
     def values_to_count(self, rows: pl.DataFrame) -> pl.Series | None:
         return None if self.hashed else rows[self.columns[0]]
+
+    def raw_ids(self, rows: pl.DataFrame) -> pl.Series:
+        return rows[self.columns[0]].drop_nulls()
 
     @property
     def stack(self) -> str | None:

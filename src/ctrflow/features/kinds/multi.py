@@ -35,6 +35,8 @@ def pooled(places: Array, x: Array, lengths: Array, mean: bool) -> Encoded:
 class Multi(Ids):
     kind = "multi"
     made_from = "multi"
+    is_guarded = True
+    shows_drift = True
 
     mean: bool = True
 
@@ -50,6 +52,10 @@ class Multi(Ids):
         if self.hashed:
             return None
         ids, _ = list_items(self._last_values(rows[self.columns[0]]), self.weighted)
+        return ids
+
+    def raw_ids(self, rows: pl.DataFrame) -> pl.Series:
+        ids, _ = list_items(rows[self.columns[0]], self.weighted)
         return ids
 
     def slots_needed(self, rows: pl.DataFrame) -> int:

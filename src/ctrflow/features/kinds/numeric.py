@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 class Numeric(Feature):
     kind = "numeric"
     made_from = "numeric"
+    is_guarded = True
+    shows_drift = True
+    holds_numbers = True
 
     edges: list[float] = dataclasses.field(default_factory=list)
 

@@ -27,6 +27,10 @@ LEAST_ROWS_WITH_PAST = 200
 class Rate(Numeric):
     kind = "rate"
     made_from = "rate"
+    # Its numbers are the pipeline's own, and no column of the feed.
+    is_guarded = False
+    shows_drift = False
+    holds_numbers = False
 
     definition: Definition
     measure: str

@@ -21,9 +21,6 @@ from ctrflow.scoring.guard.missing import missing_fault
 from ctrflow.scoring.guard.numbers import number_fault
 from ctrflow.scoring.guard.sample import Sample
 
-# The others are made from these, or have no value that could be wrong.
-_WATCHED_KINDS = ("numeric", "categorical", "multi", "hour")
-
 
 def refuse(faults: Iterable[str], source: str, cure: str) -> None:
     if lines := [f"{source}: {fault}." for fault in faults]:
@@ -40,8 +37,7 @@ class FeedGuard:
         self.profile = np.array([manifest.profile[feature.name] for feature in features])
         forms = manifest.id_forms
         self._forms = {field: forms[feature.name] for field, feature in enumerate(features) if feature.name in forms}
-        self._is_watched = np.array([feature.kind in _WATCHED_KINDS for feature in features])
-        self._is_numeric = np.array([feature.kind == "numeric" for feature in features])
+        self._is_guarded = np.array([feature.is_guarded for feature in features])
         self._first_look = FirstLook(encoder, self.histogram, self.profile, self._forms)
 
     def evidence(self, sample: Sample) -> Evidence:
@@ -52,13 +48,13 @@ class FeedGuard:
         """`is_whole_log`: the rows are all the traffic of some time, so they can't all be new users'."""
         if sample.out_of < LEAST_ROWS:
             return []
-        return self._faults(self.evidence(sample), np.flatnonzero(self._is_watched), is_whole_log)
+        return self._faults(self.evidence(sample), np.flatnonzero(self._is_guarded), is_whole_log)
 
     def faults_in_batch(self, rows: pl.DataFrame, ids: Array, values: Array) -> list[str]:
         """For a batch that is already encoded. A sound one costs only a look at a few of its rows."""
         if len(rows) < LEAST_ROWS:
             return []
-        suspects = [field for field in self._first_look.suspects(rows, ids, values) if self._is_watched[field]]
+        suspects = [field for field in self._first_look.suspects(rows, ids, values) if self._is_guarded[field]]
         evidence = Evidence(self.encoder, self.histogram, self.profile, rows, len(rows), ids, values)
         return self._faults(evidence, suspects, is_whole_log=False)
 
@@ -67,16 +63,16 @@ class FeedGuard:
         if not sample.out_of:
             return []
         evidence = self.evidence(sample)
-        return [note for field in self._raw_fields() for note in evidence.drift(field).notes()]
+        return [note for field in self._drifting_fields() for note in evidence.drift(field).notes()]
 
     def lookalikes(self, sample: Sample) -> list[str]:
         if not sample.out_of:
             return []
         evidence = self.evidence(sample)
-        return [note for field in self._raw_fields() if (note := lookalike(evidence, field))]
+        return [note for field in self._drifting_fields() if (note := lookalike(evidence, field))]
 
-    def _raw_fields(self) -> list[int]:
-        return [f for f in np.flatnonzero(self._is_watched).tolist() if self.encoder.features[f].kind != "hour"]
+    def _drifting_fields(self) -> list[int]:
+        return [field for field, feature in enumerate(self.encoder.features) if feature.shows_drift]
 
     def _faults(self, evidence: Evidence, fields: Iterable[int], is_whole_log: bool) -> list[str]:
         faults = (self._fault(evidence, field, is_whole_log) for field in fields)
@@ -85,7 +81,7 @@ class FeedGuard:
     def _fault(self, evidence: Evidence, field: int, is_whole_log: bool) -> str | None:
         if fault := missing_fault(evidence, field):
             return fault
-        if self._is_numeric[field]:
+        if self.encoder.features[field].holds_numbers:
             return number_fault(evidence, field)
         if field in self._forms:
             return hashed_id_fault(evidence, field, self._forms[field])

@@ -9,7 +9,6 @@ import polars as pl
 from ctrflow.data.names import has_time_name
 from ctrflow.features.drift import Drift, Histogram, bin_sizes, unknown_share
 from ctrflow.features.encoder import Encoder
-from ctrflow.features.kinds.multi import list_items
 from ctrflow.layout import RESERVED, UNKNOWN, Array
 
 LEAST_ROWS = 100
@@ -59,11 +58,9 @@ class Evidence:
         return self.rows[self.name(field)]
 
     def raw_ids(self, field: int) -> pl.Series:
-        """The values of a column of ids, or of all its lists."""
-        feature = self.encoder.features[field]
-        if feature.kind == "multi":
-            return list_items(self.column(field), feature.weighted)[0]
-        return self.column(field).drop_nulls()
+        """The values of a column of ids, or of all its lists. Other columns have none."""
+        ids = self.encoder.features[field].raw_ids(self.rows)
+        return pl.Series([], dtype=pl.String) if ids is None else ids
 
     def places(self, field: int) -> Array:
         """Each row's row of the embedding table."""
@@ -92,7 +89,7 @@ class Evidence:
     def _selections(self) -> list[Selection]:
         # Every day's or hour's feed is a selection by time, so that excuses nothing.
         features = enumerate(self.encoder.features)
-        fields = [field for field, feature in features if feature.kind == "categorical"]
+        fields = [field for field, feature in features if feature.holds_one_id]
         selections = (self._selection(field) for field in fields if not has_time_name(self.name(field)))
         return [selection for selection in selections if selection]
 

@@ -24,16 +24,15 @@ class FirstLook:
         self._suspect_missing = np.minimum(shares[:, MISSING] + 0.3, 1)
         self._was_known = shares[:, UNKNOWN] < WELL_KNOWN
 
-        kinds = np.array([feature.kind for feature in encoder.features])
-        self._numeric = np.flatnonzero(kinds == "numeric")
+        self._numeric = np.flatnonzero([feature.holds_numbers for feature in encoder.features])
         self._number_shares = shares[self._numeric]
         # Few rows move the shares by chance alone.
         noise = 1.4 * np.sqrt(self._number_shares * (1 - self._number_shares) / ROWS).sum(1)
         present = self._number_shares[:, RESERVED:]
         self._suspect_move = np.maximum(0.9 * (present.sum(1) - present.max(1)), noise)
 
-        is_timeless = np.array([not has_time_name(feature.name) for feature in encoder.features])
-        self._selectors = np.flatnonzero((kinds == "categorical") & is_timeless)
+        selects = [feature.holds_one_id and not has_time_name(feature.name) for feature in encoder.features]
+        self._selectors = np.flatnonzero(selects)
         self._selector_slots = encoder.layout.slot_field.searchsorted(self._selectors)
         self._share_of_a_value = shares / np.maximum([bin_sizes(field) for field in encoder.layout.fields], 1)
         # The same missing or unknown id in every row is no sign of one value.

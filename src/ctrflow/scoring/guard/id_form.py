@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import polars as pl
 
 from ctrflow.features.kinds.base import Feature
-from ctrflow.features.kinds.multi import list_items
 
 LEARNT_FROM = 2000
 _ALPHABETS = ("0-9", "a-z", "A-Z", "\u0080-\U0010ffff")
@@ -45,9 +44,7 @@ def hashed_forms(features: Iterable[Feature], rows: pl.DataFrame) -> dict[str, s
     """For the manifest, from some held-out rows. A hashed column has no vocabulary to learn from later."""
     forms = {}
     for feature in features:
-        if feature.hashed and feature.kind in ("categorical", "multi"):
-            column = rows[feature.columns[0]]
-            ids = list_items(column, feature.weighted)[0] if feature.kind == "multi" else column.drop_nulls()
+        if feature.hashed and (ids := feature.raw_ids(rows)) is not None:
             known = ids.unique(maintain_order=True).head(LEARNT_FROM).to_list()
             if len(known) > 1:
                 forms[feature.name] = learn_form(known)

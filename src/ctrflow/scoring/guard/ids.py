@@ -47,6 +47,8 @@ def id_fault(evidence: Evidence, field: int, is_whole_log: bool) -> str | None:
         return None
     name = evidence.name(field)
     values = evidence.raw_ids(field).unique(maintain_order=True)
+    if values.is_empty():
+        return None
     example = repr(values[0][:60])
     if len(values) == 1:
         is_empty = values[0].lower() in _PLACEHOLDERS and has_gone_empty(evidence, field, 1.0)
@@ -93,7 +95,7 @@ def _may_be_newcomers(evidence: Evidence, field: int) -> bool:
 def lookalike(evidence: Evidence, field: int) -> str | None:
     """Ids are exact, so 'Phone' is not 'phone'. In a column of a few keywords, that is worth saying."""
     feature = evidence.encoder.features[field]
-    if feature.kind != "categorical" or feature.size > KEYWORDS or not evidence.counts[field, UNKNOWN]:
+    if not feature.holds_one_id or feature.size > KEYWORDS or not evidence.counts[field, UNKNOWN]:
         return None
     is_unknown = evidence.places(field) == evidence.encoder.layout.fields[field].start + UNKNOWN
     values = evidence.column(field).gather(np.flatnonzero(is_unknown)).unique(maintain_order=True)
