@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ctrflow.evaluation.metrics import sigmoid
+from ctrflow.evaluation.metrics import sigmoid, squared_errors, squared_weights
 from ctrflow.layout import Array
 
 # Chi-squared at 95%, for one and for two degrees of freedom.
@@ -15,12 +15,12 @@ def _fit(inputs: Array, logits: Array, labels: Array, weights: Array) -> tuple[A
     for _ in range(25):
         scores = sigmoid(logits + inputs @ theta)
         inverse = np.linalg.pinv((inputs.T * weights * scores * (1 - scores)) @ inputs)
-        gradients = inputs.T * weights * (labels - scores)
-        step = inverse @ gradients.sum(1)
+        step = inverse @ (inputs.T @ (weights * (labels - scores)))
         theta += step / max(1, np.abs(step).max())
         if np.abs(step).max() < 1e-7:
             break
-    return theta, float(theta @ np.linalg.pinv(inverse @ gradients @ gradients.T @ inverse) @ theta)
+    gradient_variance = (inputs.T * squared_weights(labels, weights) * squared_errors(labels, scores)) @ inputs
+    return theta, float(theta @ np.linalg.pinv(inverse @ gradient_variance @ inverse) @ theta)
 
 
 def calibrated_shift(labels: Array, logits: Array, weights: Array) -> float:

@@ -9,7 +9,7 @@ import polars as pl
 from ctrflow.config.sections.operation import Promote
 from ctrflow.evaluation.evidence import Evidence, pool
 from ctrflow.evaluation.intervals import ONE_SIDED_95, Estimate, auc_estimate, logloss_estimate
-from ctrflow.evaluation.metrics import measure
+from ctrflow.evaluation.metrics import impressions, measure
 from ctrflow.layout import Array
 
 SLICE_VALUES = 20
@@ -19,19 +19,20 @@ SLICE_ERRORS = 3
 LEAST_OF_A_CLASS = 10
 
 
-def slices(columns: pl.DataFrame) -> Iterator[tuple[str, str, Array]]:
-    """(column, value, which rows) for each column's commonest values."""
+def slices(columns: pl.DataFrame, shown: Array) -> Iterator[tuple[str, str, Array]]:
+    """(column, value, which rows) for each column's commonest values. `shown` is each row's impressions."""
     for column in columns:
         text = column.cast(pl.String).fill_null("(missing)").rename("value")
-        counts = text.value_counts().filter(pl.col("count") >= SLICE_ROWS)
-        common = counts.sort("count", "value", descending=[True, False])
+        counts = pl.DataFrame({"value": text, "count": shown}).group_by("value").sum()
+        common = counts.filter(pl.col("count") >= SLICE_ROWS).sort("count", "value", descending=[True, False])
         for value in common["value"].head(SLICE_VALUES):
             yield column.name, value, (text == value).to_numpy()
 
 
-def has_both_classes(labels: Array) -> bool:
-    clicks = int(labels.sum())
-    return min(clicks, len(labels) - clicks) >= LEAST_OF_A_CLASS
+def has_both_classes(labels: Array, weights: Array) -> bool:
+    shown = impressions(labels, weights)
+    clicks = round(shown @ labels)
+    return min(clicks, round(shown.sum()) - clicks) >= LEAST_OF_A_CLASS
 
 
 @dataclass(frozen=True)
@@ -128,19 +129,20 @@ class Challenge:
     def _evidence(self) -> Evidence:
         gain = self._auc_gain()
         logloss, rise = self._logloss()
-        return Evidence(len(self.labels), gain.value, gain.error, rise.value / logloss, rise.error / logloss)
+        rows = round(impressions(self.labels, self.weights).sum())
+        return Evidence(rows, gain.value, gain.error, rise.value / logloss, rise.error / logloss)
 
     def _uncounted_evidence(self, earlier: Sequence[Evidence]) -> Evidence | None:
         if self.times is None:
             return None
         counted_until = max((part.until for part in earlier if part.until is not None), default=-np.inf)
         newer = self.times > counted_until
-        if not has_both_classes(self.labels[newer]):
+        if not has_both_classes(self.labels[newer], self.weights[newer]):
             return None
         return replace(self[newer]._evidence(), until=int(self.times[newer].max()))
 
     def _slice_objections(self, margin: float, columns: pl.DataFrame) -> Iterator[str]:
-        for name, value, rows in slices(columns):
+        for name, value, rows in slices(columns, impressions(self.labels, self.weights)):
             with np.errstate(all="ignore"):
                 logloss, rise = self[rows]._logloss()
             if rise.value - SLICE_ERRORS * rise.error > margin * logloss:

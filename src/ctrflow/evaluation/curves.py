@@ -42,9 +42,7 @@ def curves(labels: Array, scores: Array, weights: Array) -> dict[str, list[dict[
 
 def per_user_auc(users: pl.Series, labels: Array, scores: Array, weights: Array) -> dict[str, float] | None:
     """The mean AUC of the users who have both a click and a non-click, weighted by their rows."""
-    rows = pl.DataFrame(
-        {"user": users, "score": scores, "click": weights * (labels == 1), "other": weights * (labels == 0)}
-    )
+    rows = pl.DataFrame({"user": users, "score": scores, "click": weights * labels, "other": weights * (1 - labels)})
     click, other = pl.col("click"), pl.col("other")
     each = (
         rows.drop_nulls()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrflow.evaluation.metrics import by_score, row_losses
+from ctrflow.evaluation.metrics import are_counts, by_outcome, by_score, outcome_losses
 from ctrflow.layout import Array
 
 TWO_SIDED_95 = 1.96
@@ -36,6 +36,14 @@ class Estimate:
         return {"value": self.value, "low": self.value - margin, "high": self.value + margin}
 
 
+def _influence(labels: Array, weights: Array, of_a_click: Array, of_a_non_click: Array) -> Array:
+    """A row of counts has two entries, for its clicks and for the rest. Errors of n impressions add as sqrt(n)."""
+    if are_counts(labels):
+        clicks = weights * labels.astype(np.float64)
+        return np.concatenate([np.sqrt(clicks) * of_a_click, np.sqrt(weights - clicks) * of_a_non_click])
+    return np.asarray(weights * np.where(labels, of_a_click, of_a_non_click))
+
+
 def auc_estimate(labels: Array, scores: Array, weights: Array) -> Estimate:
     """DeLong's method, with weights."""
     places, positive, negative = by_score(labels, scores, weights)
@@ -47,11 +55,11 @@ def auc_estimate(labels: Array, scores: Array, weights: Array) -> Estimate:
     value = float(positive @ beaten / clicks)
     of_a_click = (beaten[places] - value) / clicks
     of_a_non_click = (beaten_by[places] - value) / others
-    return Estimate(value, weights * np.where(labels, of_a_click, of_a_non_click))
+    return Estimate(value, _influence(labels, weights, of_a_click, of_a_non_click))
 
 
 def logloss_estimate(labels: Array, scores: Array, weights: Array) -> Estimate:
-    losses = row_losses(labels, scores)
-    shares = weights / weights.sum(dtype=np.float64)
-    value = float(shares @ losses)
-    return Estimate(value, shares * (losses - value))
+    of_a_click, of_a_non_click = outcome_losses(scores)
+    total = weights.sum(dtype=np.float64)
+    value = float(weights @ by_outcome(labels, of_a_click, of_a_non_click) / total)
+    return Estimate(value, _influence(labels, weights, of_a_click - value, of_a_non_click - value) / total)

@@ -1,4 +1,8 @@
-"""Exact figures over any number of rows, read in chunks and summed in 64 bits."""
+"""Exact figures over any number of rows, read in chunks and summed in 64 bits.
+
+Labels that are integers are single impressions. Labels that are floats are rows of counts: the weight is the row's
+impressions, and the label the share of them that were clicked. Every figure is that of the same rows written out.
+"""
 
 import math
 from collections.abc import Iterator
@@ -20,15 +24,46 @@ def sigmoid(logits: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64))))
 
 
-def row_losses(labels: Array, scores: Array) -> Array:
+def are_counts(labels: Array) -> bool:
+    return labels.dtype.kind == "f"
+
+
+def impressions(labels: Array, weights: Array) -> Array:
+    """How many impressions each row is."""
+    return weights.astype(np.float64) if are_counts(labels) else np.ones(len(labels))
+
+
+def squared_weights(labels: Array, weights: Array) -> Array:
+    """Summed over each row's impressions. Standard errors follow these."""
+    weights = weights.astype(np.float64)
+    return weights if are_counts(labels) else weights * weights
+
+
+def by_outcome(labels: Array, if_clicked: Array, if_not: Array) -> Array:
+    """The mean over each row's impressions."""
+    if are_counts(labels):
+        return np.asarray(if_not + labels * (if_clicked - if_not))
+    return np.where(labels, if_clicked, if_not)
+
+
+def outcome_losses(scores: Array) -> tuple[Array, Array]:
+    """The logloss of a click, and of a non-click."""
     scores = scores.astype(np.float64).clip(EPSILON, 1 - EPSILON)
-    return np.asarray(-np.log(np.where(labels, scores, 1 - scores)))
+    return -np.log(scores), -np.log(1 - scores)
+
+
+def row_losses(labels: Array, scores: Array) -> Array:
+    return by_outcome(labels, *outcome_losses(scores))
+
+
+def squared_errors(labels: Array, scores: Array) -> Array:
+    return by_outcome(labels, (1 - scores) ** 2, scores**2)
 
 
 def by_score(labels: Array, scores: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Each row's place among the distinct scores, and the weight of clicks and of others at each."""
     places = np.unique(scores, return_inverse=True)[1]
-    return places, np.bincount(places, weights * (labels == 1)), np.bincount(places, weights * (labels == 0))
+    return places, np.bincount(places, weights * labels), np.bincount(places, weights * (1 - labels))
 
 
 def _score_ranges(labels: Array, scores: Array, weights: Array) -> Iterator[tuple[Array, Array]]:
@@ -55,19 +90,20 @@ def auc(labels: Array, scores: Array, weights: Array) -> float:
 def measure(labels: Array, scores: Array, weights: Array) -> dict[str, float]:
     total = clicks = predicted = loss = np.float64(0)
     click_squares = other_squares = error_squares = np.float64(0)
-    click_rows = 0
+    shown_rows = click_rows = 0.0
     for y, p, w in _chunks(labels, scores, weights):
         w = w.astype(np.float64)
         total += w.sum()
         clicks += w @ y
         predicted += w @ p
         loss += w @ row_losses(y, p)
-        click_rows += y.sum()
-        # Standard errors follow the squared weights.
-        squares = w * w
+        shown = impressions(y, w)
+        shown_rows += shown.sum()
+        click_rows += shown @ y
+        squares = squared_weights(y, w)
         click_squares += squares @ y
         other_squares += squares @ (1 - y)
-        error_squares += squares @ (y - p) ** 2
+        error_squares += squares @ squared_errors(y, p)
     with np.errstate(all="ignore"):
         rate = clicks / total
         baseline = -(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
@@ -82,4 +118,5 @@ def measure(labels: Array, scores: Array, weights: Array) -> dict[str, float]:
             "baseline_logloss": baseline,
             "click_rate": rate,
         }
-    return {name: float(value) for name, value in figures.items()} | {"rows": len(labels), "clicks": int(click_rows)}
+    sizes = {"rows": round(shown_rows), "clicks": round(click_rows)}
+    return {name: float(value) for name, value in figures.items()} | sizes

@@ -89,7 +89,7 @@ def contest(
     except DataError as error:
         return Verdict([f"The champion can't read the test rows, so the two can't be compared: {error} {OVERRIDE}"])
     unseen = np.flatnonzero(scored["unseen"].to_numpy())
-    if not has_both_classes(test.labels[unseen]):
+    if not has_both_classes(test.labels[unseen], test.weights[unseen]):
         return Verdict([f"The champion was trained on these test rows, so the two can't be compared. {OVERRIDE}"])
     unseen = unseen[thinning(len(unseen))]
     scored = scored[unseen]

@@ -12,7 +12,7 @@ from ctrflow.evaluation.as_served import figures_without_position
 from ctrflow.evaluation.challenge import slices
 from ctrflow.evaluation.curves import curves, per_user_auc
 from ctrflow.evaluation.intervals import auc_estimate, logloss_estimate, thinning
-from ctrflow.evaluation.metrics import measure, sigmoid
+from ctrflow.evaluation.metrics import impressions, measure, sigmoid
 from ctrflow.features.dataset import held_out_rows
 from ctrflow.features.encoder import layout_of, read_features
 from ctrflow.files import read_json, write_json
@@ -44,7 +44,7 @@ def _details(project: Project, labels: Array, scores: Array, weights: Array, eve
     columns = pl.concat(held_out_rows(project.encoded, "test", wanted))[every]
     by_slice = [
         {"column": name, "value": value, **measure(labels[rows], scores[rows], weights[rows])}
-        for name, value, rows in slices(columns[names])
+        for name, value, rows in slices(columns[names], impressions(labels, weights))
     ]
     return details | {
         "slices": by_slice,
