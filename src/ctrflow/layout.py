@@ -68,6 +68,11 @@ class Layout:
         return len(self.slot_field)
 
     @property
+    def row_cells(self) -> int:
+        """About how many numbers a row has, to size blocks by."""
+        return self.slots + sum(field.projected for field in self.fields)
+
+    @property
     def valued_slots(self) -> int:
         return int(self.slot_value.max()) + 1
 

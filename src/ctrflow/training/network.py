@@ -14,6 +14,7 @@ from ctrflow.models import Shape
 from ctrflow.models.layers import TargetAttention
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.position_bias import PositionBias
+from ctrflow.training.projection import Projection
 
 
 def _shape(spec: TableSpec) -> Shape:
@@ -53,7 +54,8 @@ class Network(nn.Module):
         self.spec = architecture.table_spec(layout, labels)
         self.shape = _shape(self.spec)
         self.input_shape = replace(self.shape, dense=layout.value_columns - layout.valued_slots)
-        """Of what the lookup gives: `dense` ends with the position, if there is one."""
+        """Of what the lookup gives: `dense` starts with any projected numbers, and ends with any position."""
+        self.projection = Projection(self.spec) if layout.projected_columns else None
         self.position_bias = PositionBias(labels) if layout.has_position else None
         self.bias = nn.Parameter(torch.zeros(labels))
         self.curves = NumericCurves(layout, self.spec.width)
@@ -88,6 +90,8 @@ class Network(nn.Module):
 
     def _prepared(self, x: Embedded) -> Embedded:
         """Attention replaces a list's vector in `fields`. `first_order` and `pairs` keep its plain pooling."""
+        if self.projection:
+            x = self.projection(x)
         if self.position_bias:
             x = replace(x, dense=x.dense[:, :-1])
         if self.dense_weights is not None:
