@@ -12,6 +12,7 @@ from ctrflow.bundle.manifest import MODEL
 from ctrflow.config.sections.model import built_in_models
 from ctrflow.evaluation.metrics import auc, sigmoid
 from ctrflow.export import bundling
+from ctrflow.more_labels import MoreLabel
 from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.architecture import Architecture, model_class
 from ctrflow.training.loop import Job, fit
@@ -19,7 +20,7 @@ from ctrflow.training.recipe import Recipe
 from ctrflow.training.trained import Trained
 from tests.models.inputs import RICH, rich_examples
 
-JOB = Job(RICH, rich_examples(2000), rich_examples(400, 1), logit_offset=-0.3)
+JOB = Job(RICH, rich_examples(2000), rich_examples(400, 1), logit_offset=-0.3, more_labels=(MoreLabel("like", 1),))
 RECIPE = Recipe(batch_size=128, max_epochs=5, patience=5, learning_rate=0.02, table_learning_rate=0.1, table_decay=0.2)
 TEST = rich_examples(1000, 2)
 
@@ -37,8 +38,9 @@ def assert_keeps_the_contract(architecture, folder, monkeypatch):
     network = bundling.write_float_model(model, folder)
     session = onnxruntime.InferenceSession(folder / MODEL)
     for rows in (slice(1), slice(None)):
-        outputs = session.run(["logit", "other_logits"], {"ids": TEST.ids[rows], "values": TEST.values[rows]})
-        np.testing.assert_allclose(np.column_stack(outputs), logits[rows], atol=1e-4)
+        click, heads = session.run(["logit", "logits"], {"ids": TEST.ids[rows], "values": TEST.values[rows]})
+        np.testing.assert_allclose(heads, logits[rows], atol=1e-4)
+        np.testing.assert_array_equal(click, heads[:, 0])
 
     monkeypatch.setattr(bundling, "INT8_LIMITS", {})
     shipped = bundling.try_int8(model, network, folder, JOB.train, JOB.valid)

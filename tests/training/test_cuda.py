@@ -9,6 +9,7 @@ from torch import distributed
 from ctrflow.config.sections.model import Model, Train, built_in_models
 from ctrflow.evaluation.metrics import auc
 from ctrflow.export.bundling import check_parity, write_float_model
+from ctrflow.more_labels import MoreLabel
 from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.batches import Batches
@@ -107,6 +108,6 @@ def test_a_group_exchanges_over_nccl(tmp_path):
 
 @pytest.mark.parametrize("name", ["deepfm", "tests.models.own:Attentive"])
 def test_attention_dense_inputs_two_labels_and_a_users_model(name):
-    job = Job(RICH, rich_examples(4000), rich_examples(1000, 1))
+    job = Job(RICH, rich_examples(4000), rich_examples(1000, 1), more_labels=(MoreLabel("like", 1),))
     model, _ = fit(job, replace(SMALL, name=name), replace(RECIPE, learning_rate=0.01))
     assert auc(job.valid.clicks, model.logits(job.valid), job.valid.weights) > 0.79

@@ -14,9 +14,10 @@ from ctrflow.embeddings.onnx_gather import write_tables
 from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import CtrflowError
 from ctrflow.evaluation.metrics import measure, sigmoid
-from ctrflow.export.graph import LOGIT_LIMIT, table_files, write_graph
+from ctrflow.export.graph import table_files, write_graph
 from ctrflow.export.int8 import quantize
 from ctrflow.export.linear_layers import fold_batch_norm
+from ctrflow.export.outputs import LOGIT_LIMIT
 from ctrflow.export.tracing import NetworkGraph, export_network
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map

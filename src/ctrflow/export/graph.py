@@ -10,11 +10,10 @@ import onnx
 from ctrflow.bundle.manifest import VECTORS
 from ctrflow.embeddings.onnx_gather import OnnxGather, TableFiles
 from ctrflow.export.builder import Graph, tensor
+from ctrflow.export.outputs import add_outputs
 from ctrflow.export.tracing import OUTPUT, NetworkGraph
 from ctrflow.training.trained import Trained
 
-# Beyond this a probability is 0 or 1 for any purpose, and its exponential would overflow.
-LOGIT_LIMIT = 30.0
 _PREFIX = "network/"
 
 
@@ -68,15 +67,7 @@ def write_graph(model: Trained, network: NetworkGraph, path: Path) -> set[str]:
     else:
         logits = _add_network(graph, prefixed, inputs)
 
-    outputs = [tensor("probability", np.float32), tensor("logit", np.float32)]
-    if spec.labels > 1:
-        graph.op("Slice", logits, [1], [spec.labels], [1], name="other_logits")
-        outputs.append(tensor("other_logits", np.float32, spec.labels - 1))
-        logits = graph.columns(logits, 0, 1)
-    logit = graph.op("Add", graph.op("Mul", graph.op("Reshape", logits, [-1]), model.scale), model.shift, name="logit")
-    # onnxruntime's Sigmoid is an approximation that loses the digits of small probabilities.
-    odds_against = graph.op("Exp", graph.op("Neg", graph.op("Clip", logit, -LOGIT_LIMIT, LOGIT_LIMIT)))
-    graph.op("Reciprocal", graph.op("Add", odds_against, 1.0), name="probability")
+    outputs = add_outputs(graph, logits, model)
 
     graph_inputs = [tensor("ids", np.int32, layout.slots)]
     if layout.value_columns:

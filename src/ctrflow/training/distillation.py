@@ -6,6 +6,7 @@ import numpy as np
 
 from ctrflow.evaluation.metrics import sigmoid
 from ctrflow.layout import Examples
+from ctrflow.more_labels import CLICK, chained
 from ctrflow.training.loop import Job
 from ctrflow.training.trained import Trained
 
@@ -34,6 +35,6 @@ def distillation_set(job: Job, teachers: list[Trained], seed: int) -> Examples:
     for teacher in teachers:
         logits = teacher.all_logits(examples)
         # The student learns the training rows' odds; the correction for sampling is applied to it afterwards.
-        logits[:, 0] -= job.logit_offset
-        scores += sigmoid(logits)
+        logits[:, CLICK] -= job.logit_offset
+        scores += chained(sigmoid(logits), job.more_labels)
     return replace(examples, labels=(scores / len(teachers)).astype(np.float32))

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.swa_utils import update_bn
 
 from ctrflow.embeddings.store import STATE_COLUMNS
@@ -15,6 +14,7 @@ from ctrflow.layout import Array, Examples, Layout
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.batches import Batch
 from ctrflow.training.cuda_graph import CapturedStep
+from ctrflow.training.losses import Loss
 from ctrflow.training.network import Network
 from ctrflow.training.prediction import embedded_blocks, fastest_store, predict
 from ctrflow.training.process_group import DistributedGroup, ProcessGroup
@@ -33,30 +33,22 @@ def _zeros(rows: int, columns: int, device: str) -> Tensor:
     return torch.from_numpy(np.zeros((rows, columns), np.float32))
 
 
-def _losses(branches: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
-    """The prediction's logloss, and the loss to minimise, which adds each branch's distance from the prediction."""
-
-    def logloss(logits: Tensor, targets: Tensor) -> Tensor:
-        return binary_cross_entropy_with_logits(logits, targets, batch.weights[:, None])
-
-    if len(branches) == 1:
-        loss = logloss(branches[0], batch.labels)
-        return loss, loss
-    mean = torch.stack(branches).mean(0)
-    loss = logloss(mean, batch.labels)
-    consensus = mean.detach().sigmoid()
-    return loss, sum((logloss(branch, consensus) for branch in branches), loss)
-
-
 class Learner:
     def __init__(
-        self, layout: Layout, architecture: Architecture, recipe: Recipe, base_rates: list[float], group: ProcessGroup
+        self,
+        layout: Layout,
+        architecture: Architecture,
+        recipe: Recipe,
+        base_rates: list[float],
+        group: ProcessGroup,
+        loss: Loss | None = None,
     ) -> None:
         """`base_rates` is each label's share of positives, where the bias starts."""
         self.recipe = recipe
         self.group = group
         device = recipe.device
         self.on_cpu = device == "cpu"
+        self.loss = (loss or Loss()).to(device)
 
         torch.manual_seed(recipe.seed)
         self.network = Network(layout, architecture, len(base_rates)).to(device)
@@ -120,7 +112,7 @@ class Learner:
         embedded = self.store.look_up(self.table, curves, batch.ids, batch.values)
         with torch.autocast(self.table.device.type, torch.bfloat16, self._in_bfloat16, cache_enabled=False):
             branches = self.network.branches(embedded)
-        logloss, loss = _losses(branches, batch)
+        logloss, loss = self.loss.forward(branches, batch)
         workers = self.group.workers
         (loss / workers).backward()
         self.loss_sum.add_(logloss.detach(), alpha=1 / workers)

@@ -13,17 +13,21 @@ import torch
 
 from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import UsageError
+from ctrflow.evaluation.by_label import UNCALIBRATED, Calibration, calibrate_head, calibrated, each_scored
 from ctrflow.evaluation.calibration import calibrate
+from ctrflow.evaluation.intervals import logloss_estimate
 from ctrflow.evaluation.metrics import measure, sigmoid
 from ctrflow.files import atomic, fingerprint
 from ctrflow.layout import Array, Examples, Layout
+from ctrflow.more_labels import CLICK, MoreLabels, chained
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.batches import Batch, Batches
 from ctrflow.training.learner import Learner
+from ctrflow.training.losses import Loss
 from ctrflow.training.process_group import ProcessGroup
 from ctrflow.training.recipe import Recipe
 from ctrflow.training.trained import Trained
-from ctrflow.training.warm_start import inherit_network, inherit_table
+from ctrflow.training.warm_start import inherit_network, inherit_table, refuse_other_labels
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +60,11 @@ class Job:
     checkpoints: Path | None = None
     checkpoint_seconds: float = 60.0
     group: ProcessGroup = field(default_factory=ProcessGroup)
+    more_labels: MoreLabels = ()
 
     @property
     def labels(self) -> int:
-        return int(self.train.label_columns.shape[1])
+        return 1 + len(self.more_labels)
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,11 @@ class Validation:
     epoch: float
     train_logloss: float
     valid_logloss: float
+    """With several labels, both loglosses are the mean over them."""
     valid_auc: float
-    scale: float
-    shift: float
+    """The click's."""
+    calibrations: list[Calibration]
+    """One for each label."""
 
 
 @dataclass
@@ -89,12 +96,6 @@ class RunState:
         return min(self.history, key=lambda validation: validation.valid_logloss)
 
 
-def _base_rates(examples: Examples) -> list[float]:
-    sample = examples.spread(1 << 20)
-    rates = [np.average(labels, weights=sample.weights + 1e-30) for labels in sample.label_columns.T]
-    return [float(np.clip(rate, 1e-6, 1 - 1e-6)) for rate in rates]
-
-
 def _steps_per_sweep(batches: Batches, table_rows: int) -> int:
     wanted = min(batches.steps // SWEEPS_PER_EPOCH, MOST_STEPS_PER_SWEEP)
     affordable = min(table_rows // TABLE_ROWS_PER_EXAMPLE // batches.size, batches.steps)
@@ -108,7 +109,8 @@ class Run:
         self.recipe = recipe
         self.state = RunState()
         self.valid = job.valid.spread(VALIDATION_ROWS)
-        self.learner = Learner(job.layout, architecture, recipe, _base_rates(job.train), job.group)
+        loss = Loss(job.more_labels, job.logit_offset)
+        self.learner = Learner(job.layout, architecture, recipe, loss.base_rates(job.train), job.group, loss)
         self.batches = Batches(job.train, job.layout, recipe, job.group.rank, job.group.workers)
         self.best_table = torch.empty_like(self.learner.average_table)
         self.best_network: dict[str, torch.Tensor] = {}
@@ -127,6 +129,7 @@ class Run:
 
     def _inherit(self, parent: Trained) -> None:
         same_model = parent.architecture.name == self.architecture.name
+        refuse_other_labels(self.job.more_labels, parent)
         inherit_table(self.learner, parent)
         inherit_network(self.learner, parent, whole=same_model)
         if same_model:
@@ -164,13 +167,25 @@ class Run:
         self.state = RunState(**saved["state"] | {"history": history})
         logger.info(f"Resuming from the checkpoint at step {self.state.step:,}.")
 
-    def _calibration(self, logits: Array) -> tuple[float, float]:
-        """The scale and shift of the logit, which also undo the sampling of the training rows."""
-        offset = self.job.logit_offset
-        if not self.job.calibrate:
-            return 1.0, offset
-        scale, shift = calibrate(self.valid.clicks, logits + offset, self.valid.weights)
-        return scale, shift + scale * offset
+    def _calibrations(self, logits: Array) -> list[Calibration]:
+        """One for each label. The click's also undoes the sampling of the training rows."""
+        job, valid = self.job, self.valid
+        offset = job.logit_offset
+        if not job.calibrate:
+            return [(1.0, offset), *(UNCALIBRATED for _ in job.more_labels)]
+        scale, shift = calibrate(valid.clicks, logits[:, CLICK] + offset, valid.weights)
+        more = [calibrate_head(valid, logits, label) for label in job.more_labels]
+        return [(scale, shift + scale * offset), *more]
+
+    def _logloss_and_auc(self, logits: Array) -> tuple[float, float]:
+        """The labels' mean logloss, weighted as in training, and the click's AUC."""
+        more_labels, valid = self.job.more_labels, self.valid
+        probabilities = chained(sigmoid(logits), more_labels)
+        click = measure(valid.clicks, probabilities[:, CLICK], valid.weights)
+        logloss = click["logloss"]
+        for label, scored in each_scored(valid, probabilities, more_labels):
+            logloss += label.loss_weight * logloss_estimate(*scored).value
+        return logloss / self.job.labels, click["auc"]
 
     def _train_logloss(self) -> float:
         """The mean since the last validation."""
@@ -185,19 +200,19 @@ class Run:
         state, learner, group = self.state, self.learner, self.job.group
         epoch = state.step / self.batches.steps
         learner.measure_batch_norm(self.job.train.spread(BATCH_NORM_ROWS))
-        logits = learner.predict(self.valid)[:, 0]
+        logits = learner.predict(self.valid)
         train_logloss = self._train_logloss()
         if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):
             raise UsageError(
                 f"The loss became NaN by epoch {epoch:.2f}, so training stopped. "
                 "Lower train.learning_rate and train.table_learning_rate."
             )
-        scale, shift = self._calibration(logits)
-        figures = measure(self.valid.clicks, sigmoid(scale * logits + shift), self.valid.weights)
+        calibrations = self._calibrations(logits)
+        own_logloss, auc = self._logloss_and_auc(calibrated(logits, calibrations))
         # Workers on unlike processors must still agree on when to stop.
-        logloss = torch.tensor(figures["logloss"] / group.workers, dtype=torch.float64, device=learner.table.device)
+        logloss = torch.tensor(own_logloss / group.workers, dtype=torch.float64, device=learner.table.device)
         group.all_reduce([logloss])
-        state.history.append(Validation(state.step, epoch, train_logloss, logloss.item(), figures["auc"], scale, shift))
+        state.history.append(Validation(state.step, epoch, train_logloss, logloss.item(), auc, calibrations))
         if state.best is state.history[-1]:
             self.best_table.copy_(learner.average_table)
             self.best_network = {name: value.clone() for name, value in learner.average_network.state_dict().items()}
@@ -256,15 +271,14 @@ class Run:
             table=learner.table.cpu().numpy(),
             network=learner.average_network.cpu(),
             moments={name: value.cpu() for name, value in learner.moments().items()},
-            scale=self.state.best.scale,
-            shift=self.state.best.shift,
-        )
+            more_labels=self.job.more_labels,
+        ).with_calibrations(self.state.best.calibrations)
         if model.network.position_bias:
             # Not evenly spaced rows, which could all have the same place on their pages.
             valid = self.job.valid
             rows = valid[np.sort(np.random.default_rng(0).choice(len(valid), len(self.valid), replace=False))]
             logits = model.all_logits(rows, TorchStore(model.network.spec))
-            model.network.position_bias.set_average(rows, logits, model.scale)
+            model.network.position_bias.set_average(rows, logits, model.calibrations, model.more_labels)
         return model
 
 

@@ -8,10 +8,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ctrflow.errors import UsageError
+from ctrflow.evaluation.by_label import each_scored, head_shift
 from ctrflow.evaluation.calibration import calibrated_shift
-from ctrflow.evaluation.intervals import ONE_SIDED_95, logloss_estimate
-from ctrflow.evaluation.metrics import sigmoid
+from ctrflow.evaluation.intervals import ONE_SIDED_95, Estimate, logloss_estimate
 from ctrflow.layout import Array, Examples
+from ctrflow.more_labels import CLICK
 from ctrflow.training.loop import VALIDATION_ROWS, Job, fit
 from ctrflow.training.trained import Trained
 
@@ -28,7 +29,7 @@ class RefitReport:
     guard_rows: int
     logloss_before: float
     logloss_after: float | None
-    """On the guard rows. None if training diverged."""
+    """The click's, on the guard rows. None if training diverged."""
 
 
 def _guard_step(held_out: Sequence[Examples]) -> int:
@@ -74,18 +75,37 @@ def _joined(parts: Sequence[Examples]) -> Examples:
     return Examples(*map(np.concatenate, arrays))
 
 
+def _loglosses(model: Trained, rows: Examples) -> list[Estimate]:
+    """One for each label, with the click first."""
+    probabilities = model.probabilities(rows)
+    more = [logloss_estimate(*scored) for _, scored in each_scored(rows, probabilities, model.more_labels)]
+    return [logloss_estimate(rows.clicks, probabilities[:, CLICK], rows.weights), *more]
+
+
+def _recalibrated(model: Trained, judged: Trained, job: Job, held_out: Sequence[Examples]) -> Trained:
+    """Rows from among those it trained on would call for a bolder scale than later rows bear, so the scales stay."""
+    more = [(scale, 0.0) for scale, _ in judged.more_calibrations]
+    model = model.with_calibrations([(judged.scale, judged.scale * job.logit_offset), *more])
+    if not job.calibrate:
+        return model
+    newest = _joined([examples.spread(VALIDATION_ROWS) for examples in held_out])
+    logits = model.all_logits(newest)
+    click_shift = calibrated_shift(newest.clicks, logits[:, CLICK], newest.weights)
+    return model.shifted([click_shift, *(head_shift(newest, logits, label) for label in job.more_labels)])
+
+
 def refit(job: Job, judged: Trained, test: Examples, scratch: Path) -> tuple[Trained | None, RefitReport]:
     """One pass, as in a warm start: a second would learn these rows by heart.
 
-    The model is None if it does clearly worse than `judged` on the rows that were kept back.
+    The model is None if it does clearly worse than `judged`, in any label, on the rows that were kept back.
     """
     held_out = (job.valid, test)
     guard = _joined(list(_blocks(held_out, guard=True)))
-    before = logloss_estimate(guard.clicks, sigmoid(judged.logits(guard)), guard.weights)
+    before = _loglosses(judged, guard)
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
         new_rows = _write_training_rows(held_out, job, Path(folder))
-        report = RefitReport(False, len(new_rows), len(guard), before.value, None)
+        report = RefitReport(False, len(new_rows), len(guard), before[CLICK].value, None)
         window_rows = job.window_rows or len(job.train)
         going_on = replace(
             job,
@@ -101,12 +121,8 @@ def refit(job: Job, judged: Trained, test: Examples, scratch: Path) -> tuple[Tra
         except UsageError:
             return None, report
 
-    # Rows from among those it trained on would call for a bolder scale than later rows bear, so the scale stays.
-    model = replace(model, scale=judged.scale, shift=judged.scale * job.logit_offset)
-    if job.calibrate:
-        newest = _joined([examples.spread(VALIDATION_ROWS) for examples in held_out])
-        model.shift += calibrated_shift(newest.clicks, model.logits(newest), newest.weights)
-    after = logloss_estimate(guard.clicks, sigmoid(model.logits(guard)), guard.weights)
-    rise = after - before
-    accepted = bool(rise.value <= ONE_SIDED_95 * rise.error)
-    return model if accepted else None, replace(report, accepted=accepted, logloss_after=after.value)
+    model = _recalibrated(model, judged, job, held_out)
+    after = _loglosses(model, guard)
+    rises = [new - old for new, old in zip(after, before, strict=True)]
+    accepted = all(rise.value <= ONE_SIDED_95 * rise.error for rise in rises)
+    return model if accepted else None, replace(report, accepted=accepted, logloss_after=after[CLICK].value)

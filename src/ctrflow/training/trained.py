@@ -1,6 +1,7 @@
 """A trained model, and its folder of weights."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,11 @@ from torch import Tensor
 from ctrflow.embeddings.store import Store
 from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import UsageError
+from ctrflow.evaluation.by_label import Calibration, calibrated
+from ctrflow.evaluation.metrics import sigmoid
 from ctrflow.files import file_hash, fingerprint, read_json, write_json
 from ctrflow.layout import Array, Examples, Layout
+from ctrflow.more_labels import MoreLabels, chained, more_labels_from_json
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.network import Network
 from ctrflow.training.prediction import fastest_store, predict
@@ -56,13 +60,32 @@ class Trained:
     scale: float = 1.0
     shift: float = 0.0
     """With `scale`, what calibration and the correction for sampling do to the click's logit."""
+    more_labels: MoreLabels = ()
+    more_calibrations: Sequence[Calibration] = ()
+    """The same for each of `more_labels`."""
+
+    @property
+    def calibrations(self) -> list[Calibration]:
+        return [(self.scale, self.shift), *self.more_calibrations]
+
+    def with_calibrations(self, calibrations: Sequence[Calibration]) -> "Trained":
+        (scale, shift), *more = calibrations
+        return replace(self, scale=scale, shift=shift, more_calibrations=more)
+
+    def shifted(self, shifts: Iterable[float]) -> "Trained":
+        """With these added to the heads' calibrated logits."""
+        pairs = zip(self.calibrations, shifts, strict=True)
+        return self.with_calibrations([(scale, shift + float(more)) for (scale, shift), more in pairs])
 
     def all_logits(self, examples: Examples, store: Store | None = None) -> Array:
-        """(rows, labels)"""
+        """(rows, labels), calibrated. That of a label with a `given` is conditional."""
         store = store or fastest_store(self.network.spec, "cpu")
         logits = predict(store, torch.from_numpy(self.table), self.network, examples)
-        logits[:, 0] = self.scale * logits[:, 0] + self.shift
-        return logits
+        return calibrated(logits, self.calibrations)
+
+    def probabilities(self, examples: Examples) -> Array:
+        """(rows, labels)"""
+        return chained(sigmoid(self.all_logits(examples)), self.more_labels)
 
     def logits(self, examples: Examples) -> Array:
         """(rows,): the click's"""
@@ -87,6 +110,8 @@ class Trained:
             "recipe": asdict(self.recipe),
             "scale": self.scale,
             "shift": self.shift,
+            "more_labels": [asdict(label) for label in self.more_labels],
+            "more_calibrations": self.more_calibrations,
         }
         write_json(folder / DESCRIPTION, description)
 
@@ -110,7 +135,15 @@ class Trained:
                 f"`dvc repro`, and with encode.warm_start off for that run.\n{error}"
             ) from None
         table = np.asarray(np.load(folder / TABLE, mmap_mode="c"))
-        recipe = Recipe(**saved["recipe"])
         return cls(
-            layout, architecture, recipe, table, network, _under("adam/", tensors), saved["scale"], saved["shift"]
+            layout,
+            architecture,
+            Recipe(**saved["recipe"]),
+            table,
+            network,
+            moments=_under("adam/", tensors),
+            scale=saved["scale"],
+            shift=saved["shift"],
+            more_labels=more_labels_from_json(saved.get("more_labels", [])),
+            more_calibrations=[(scale, shift) for scale, shift in saved.get("more_calibrations", [])],
         )

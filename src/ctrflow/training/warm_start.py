@@ -6,6 +6,7 @@ import torch
 
 from ctrflow.errors import UsageError
 from ctrflow.layout import UNKNOWN, Layout
+from ctrflow.more_labels import MoreLabels
 from ctrflow.training.learner import Learner
 from ctrflow.training.trained import Trained
 
@@ -28,6 +29,11 @@ def _difference(new: Layout, old: Layout) -> str | None:
 
 def _refusal(reason: str) -> UsageError:
     return UsageError(f"This run can't go on from the champion: {reason}. Set encode.warm_start to false for one run.")
+
+
+def refuse_other_labels(more_labels: MoreLabels, parent: Trained) -> None:
+    if more_labels != parent.more_labels:
+        raise _refusal("it has other data.more_labels, or has them in another order")
 
 
 def inherit_table(learner: Learner, parent: Trained) -> None:
