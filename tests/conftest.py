@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import ctrflow
 from tests.helpers import clicks, make_project, run_stages
+from tests.scoring.shop import shop_project
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -25,3 +26,14 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="session")
 def scorer(trained):
     return ctrflow.load(trained.root)
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A project with side tables, lists, rates, a history and a cross. Tests must not change it."""
+    return shop_project(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="session")
+def shop_scorer(shop):
+    return ctrflow.load(shop.root)

@@ -9,20 +9,20 @@ SECONDS_BETWEEN_LINES = 10
 Advance = Callable[[int], None]
 
 
-def progress(title: str, total: int | None = None) -> AbstractContextManager[Advance]:
+def progress(title: str, total: int | None = None, unit: str = "rows") -> AbstractContextManager[Advance]:
     """Yields a function to call with each number of rows done."""
-    return _bar(title, total) if sys.stderr.isatty() else _lines(title)
+    return _bar(title, total, unit) if sys.stderr.isatty() else _lines(title, unit)
 
 
 @contextmanager
-def _bar(title: str, total: int | None) -> Iterator[Advance]:
+def _bar(title: str, total: int | None, unit: str) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
-        TextColumn("{task.completed:,.0f} rows"),
+        TextColumn("{task.completed:,.0f} " + unit),
         TimeElapsedColumn(),
     )
     # Standard output may carry scores, so Rich must leave it alone.
@@ -32,7 +32,7 @@ def _bar(title: str, total: int | None) -> Iterator[Advance]:
 
 
 @contextmanager
-def _lines(title: str) -> Iterator[Advance]:
+def _lines(title: str, unit: str) -> Iterator[Advance]:
     started = last_line = time.perf_counter()
     done = 0
 
@@ -42,6 +42,6 @@ def _lines(title: str) -> Iterator[Advance]:
         now = time.perf_counter()
         if now - last_line >= SECONDS_BETWEEN_LINES:
             last_line = now
-            sys.stderr.write(f"{title}: {done:,} rows, {done / (now - started):,.0f} rows/s\n")
+            sys.stderr.write(f"{title}: {done:,} {unit}, {done / (now - started):,.0f} {unit}/s\n")
 
     yield advance

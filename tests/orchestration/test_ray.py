@@ -64,3 +64,11 @@ def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
         ctrflow.load(project.root).score(rows),
         atol=1e-7,
     )
+
+    items = rows["ad", "ad_category", "price"][:500]
+    tables = "--users", write(rows.drop(items.columns)[:1500], tmp_path / "users.csv")
+    tables += "--items", write(items, tmp_path / "items.csv")
+    for engine in ("local", "ray"):
+        options = "--top", 2, "--keep", "user", "--keep", "ad", "--engine", engine
+        shell(project.root, "ctrflow", "rank", *tables, *options, "-o", tmp_path / f"top-{engine}.csv")
+    assert (tmp_path / "top-ray.csv").read_text() == (tmp_path / "top-local.csv").read_text()

@@ -6,7 +6,7 @@ import sys
 import click
 
 from ctrflow import __version__
-from ctrflow.cli import daily, experiments, export, models, pipeline, scoring, serve
+from ctrflow.cli import daily, experiments, export, models, pipeline, rank, scoring, serve
 from ctrflow.errors import CtrflowError
 from ctrflow.machine import keep_freed_memory
 
@@ -16,6 +16,7 @@ COMMANDS = [
     pipeline.schedule,
     daily.refresh,
     scoring.score,
+    rank.rank,
     serve.serve,
     models.models,
     models.promote,

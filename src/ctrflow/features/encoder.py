@@ -1,6 +1,7 @@
 """The one encoder, for training and scoring: typed rows to rows of the embedding table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from copy import copy
 from functools import cache
 from pathlib import Path
 
@@ -40,6 +41,15 @@ def layout_of(features: list[Feature]) -> Layout:
     return Layout(fields, sum(widths) - int(has_position), has_position)
 
 
+def _dense_columns(features: list[DenseFeature], start: int) -> dict[str, slice]:
+    """Each one's columns of `values`."""
+    columns = {}
+    for feature in features:
+        columns[feature.name] = slice(start, start + feature.width)
+        start += feature.width
+    return columns
+
+
 def read_features(folder: Path) -> list[Feature]:
     return [feature_from_json(saved) for saved in read_json(folder / DESCRIPTION)["features"]]
 
@@ -65,14 +75,20 @@ class Encoder:
         """One for each of the layout's fields."""
         self.vocabulary = vocabulary
         self.vocabularies = Vocabularies([feature.name for feature in features if feature.is_listed], vocabulary)
-        self.definitions = past_definitions(features)
         self.past_tables: dict[Definition, PastTable] = {}
         self.past_until: int | None = None
         """The tables know the labels of the rows before this second."""
         first_slots = np.searchsorted(self.layout.slot_field, np.arange(len(features)))
         self._first_slot = {feature.name: int(slot) for feature, slot in zip(features, first_slots, strict=True)}
         self._starts = np.array([field.start for field in self.layout.fields], np.int32)[self.layout.slot_field]
+        self.dense_columns = _dense_columns(self.dense_features, self.layout.valued_slots)
+        self._choose({feature.name for feature in (*features, *dense)})
 
+    def _choose(self, names: Container[str]) -> None:
+        """Set which features `encode` fills in."""
+        features = [feature for feature in self.features if feature.name in names]
+        self._dense = [feature for feature in self.dense_features if feature.name in names]
+        self.definitions = past_definitions(features)
         # For a few rows the cost is in the number of calls, so like columns are converted and looked up as one.
         text = [feature for feature in features if feature.stack == "text"]
         self.number_columns = [feature.columns[0] for feature in features if feature.stack == "numbers"]
@@ -81,20 +97,27 @@ class Encoder:
         self._text_tables = self.vocabularies.numbers_of([feature.table for feature in text])
         self._one_by_one = [feature for feature in features if feature.stack != "text"]
 
+    def only(self, names: Container[str]) -> "Encoder":
+        """An encoder of these features alone, which needs only their columns. It leaves the other slots at 0."""
+        part = copy(self)
+        part._choose(names)
+        return part
+
     @property
     def columns(self) -> list[str]:
         """The raw columns that the features read."""
         features = (*self.features, *self.dense_features)
         return list(dict.fromkeys(column for feature in features for column in feature.raw_columns))
 
-    def encode(self, rows: pl.DataFrame) -> tuple[Array, Array]:
-        """-> ids (rows, slots) and values (rows, value columns)"""
+    def encode(self, rows: pl.DataFrame, onto: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+        """-> ids (rows, slots) and values (rows, value columns). `onto` has those of the features left out."""
         numbers = np.array([rows[name].to_numpy() for name in self.number_columns])
         text = pl.concat([rows[name] for name in self.text_columns] or [pl.Series([], dtype=pl.String)])
         # The pipeline's own rows carry their past as of their time. The tables would tell them their own labels.
         present = [definition for definition in self.definitions if definition.column in rows]
         past = {definition: rows[definition.column].to_numpy() for definition in present}
-        return self.encode_stacked(numbers.reshape(len(self.number_columns), len(rows)), text, rows.get_column, past)
+        numbers = numbers.reshape(len(self.number_columns), len(onto[0]) if onto else len(rows))
+        return self.encode_stacked(numbers, text, rows.get_column, past, onto)
 
     def look_up_past(
         self, definitions: list[Definition], column: Callable[[str], pl.Series]
@@ -113,11 +136,16 @@ class Encoder:
         text: pl.Series,
         column: Callable[[str], pl.Series],
         past: dict[Definition, Array] | None = None,
+        onto: tuple[Array, Array] | None = None,
     ) -> tuple[Array, Array]:
         """`numbers` has a row for each of `number_columns`; `text` is `text_columns`, end to end."""
         rows = numbers.shape[1]
-        places = np.empty((self.layout.slots, rows), np.int32)
-        values = np.empty((rows, self.layout.value_columns), np.float32)
+        if onto:
+            places = (onto[0] - self._starts).T
+            values = onto[1].copy()
+        else:
+            places = np.repeat(-self._starts[:, None], rows, axis=1)
+            values = np.zeros((rows, self.layout.value_columns), np.float32)
         past = past or {}
         unknown = [definition for definition in self.definitions if definition not in past]
         block = Block(
@@ -135,8 +163,8 @@ class Encoder:
             if encoded.x is not None:
                 first_value = self.layout.slot_value[slot]
                 values[:, first_value : first_value + feature.slots] = encoded.x
-        if self.dense_features:
-            values[:, self.layout.valued_slots :] = np.hstack([each.numbers(block) for each in self.dense_features])
+        for dense in self._dense:
+            values[:, self.dense_columns[dense.name]] = dense.numbers(block)
         places += self._starts[:, None]
         return np.ascontiguousarray(places.T), values
 

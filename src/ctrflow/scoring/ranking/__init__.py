@@ -1,0 +1,1 @@
+"""The top k of a catalogue for each user of a file."""

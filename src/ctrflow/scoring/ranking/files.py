@@ -1,0 +1,136 @@
+"""From a file of users and a file of items to a file of ranks. The items are held, and the users are streamed."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+
+from ctrflow.errors import UsageError
+from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.scoring.output import PROBABILITY, open_output
+from ctrflow.scoring.overwriting import refuse_to_overwrite_data
+from ctrflow.scoring.ranking.exclusions import Exclusions
+from ctrflow.scoring.ranking.feed import PairFeed
+from ctrflow.scoring.ranking.inputs import Table, divide, refuse_side_with_no_input
+from ctrflow.scoring.ranking.top import Best, Job, Ranker
+from ctrflow.scoring.scorer import Scorer
+from ctrflow.scoring.sides import Sides
+
+RANK = "rank"
+JOB_PAIRS = 1 << 18
+# Rows that are gathered for one write, which in Parquet is one row group.
+WRITTEN_ROWS = 1 << 16
+
+Engine = Callable[[Ranker, Iterable[Job]], Iterable[Best]]
+
+
+@dataclass(frozen=True)
+class RankOptions:
+    top: int
+    keep: Sequence[str] = ()
+    exclude: Sequence[Sequence[Path]] = ()
+    """The files of each --exclude."""
+    allow_drift: bool = False
+
+
+@dataclass
+class RankSummary:
+    users: int = 0
+    items: int = 0
+    rows: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def on_threads(ranker: Ranker, jobs: Iterable[Job]) -> Iterable[Best]:
+    return ordered_map(ranker, jobs, worker_threads())
+
+
+class _Ranking:
+    def __init__(self, scorer: Scorer, users: Table, items: Table, options: RankOptions, stack: ExitStack) -> None:
+        self._users = users
+        self._keep = options.keep
+        of_users, of_items = divide(scorer.reader.schema.names(), scorer.columns, users, items)
+        refuse_side_with_no_input(users, of_users)
+        refuse_side_with_no_input(items, of_items)
+        self._user_keep, item_keep = divide(options.keep, options.keep, users, items)
+        self._sides = Sides(scorer.reader, scorer.encoder, of_users, of_items)
+        self.exclusions = [Exclusions(Table(files, scorer.reader.schema), users, items) for files in options.exclude]
+
+        item_keep += [name for exclusions in self.exclusions for name in exclusions.item_columns]
+        typed_items, self._kept_items = items.whole(self._sides.items.reader, item_keep)
+        self.item_count = len(typed_items)
+        for exclusions in self.exclusions:
+            exclusions.load(self._kept_items, Path(stack.enter_context(TemporaryDirectory(prefix="ctrflow-"))))
+        self.ranker = Ranker(scorer, of_users, of_items, typed_items, options.top)
+        source = f"{users.name} with {items.name}"
+        self._feed = None if options.allow_drift else PairFeed(scorer.guard, typed_items, source)
+        self._waiting: deque[tuple[int, pa.Table]] = deque()
+        """For each job that is under way: its number of users, and their kept columns."""
+
+    def jobs(self) -> Iterator[Job]:
+        job_users = max(JOB_PAIRS // self.item_count, 1)
+        keep = self._user_keep + [name for exclusions in self.exclusions for name in exclusions.user_columns]
+        for block in self._users.blocks(self._sides.users.reader, keep):
+            if self._feed:
+                self._feed.add(block.rows)
+            keys = [exclusions.user_keys(block.kept) for exclusions in self.exclusions]
+            for start in range(0, len(block.rows), job_users):
+                users = block.rows.slice(start, job_users)
+                excluded = [np.empty((2, 0), int)]
+                for exclusions, user_keys in zip(self.exclusions, keys, strict=True):
+                    excluded += exclusions.find(user_keys[start : start + job_users])
+                self._waiting.append((len(users), block.kept.slice(start, job_users)))
+                yield Job(users, np.hstack(excluded))
+        if self._feed:
+            self._feed.judge()
+
+    def output_of(self, best: Best) -> tuple[int, pa.Table]:
+        """For the earliest job that is under way -> its number of users, and its rows of the output."""
+        count, users = self._waiting.popleft()
+        kept = {
+            name: users[name].take(best.user) if name in self._user_keep else self._kept_items[name].take(best.item)
+            for name in self._keep
+        }
+        return count, pa.table(kept | {RANK: best.rank, PROBABILITY: best.probability})
+
+
+def _no_rows(keep: Sequence[str]) -> pa.Table:
+    return pa.schema(dict.fromkeys(keep, pa.string()) | {RANK: pa.int64(), PROBABILITY: pa.float32()}).empty_table()
+
+
+def rank_files(
+    scorer: Scorer,
+    users: Sequence[Path],
+    items: Sequence[Path],
+    out: Path,
+    options: RankOptions,
+    engine: Engine = on_threads,
+    advance: Callable[[int], None] = lambda users: None,
+) -> RankSummary:
+    scorer.refuse_if_unusable()
+    if taken := [name for name in options.keep if name in (RANK, PROBABILITY)]:
+        raise UsageError(f"--keep {taken[0]}: the output has a column of that name. Rename the input's column.")
+    refuse_to_overwrite_data(scorer, [*users, *items, *(path for files in options.exclude for path in files)], out)
+    schema = scorer.reader.schema
+    with open_output(out, options.keep) as write, ExitStack() as stack:
+        ranking = _Ranking(scorer, Table(users, schema), Table(items, schema), options, stack)
+        summary = RankSummary(items=ranking.item_count)
+        unwritten: list[pa.Table] = []
+        for best in engine(ranking.ranker, ranking.jobs()):
+            count, table = ranking.output_of(best)
+            is_full = sum(map(len, unwritten)) >= WRITTEN_ROWS
+            if unwritten and (is_full or table.schema != unwritten[0].schema):
+                write(pa.concat_tables(unwritten))
+                unwritten = []
+            unwritten.append(table)
+            summary.users += count
+            summary.rows += len(table)
+            advance(count)
+        write(pa.concat_tables(unwritten or [_no_rows(options.keep)]))
+    summary.notes += [exclusions.note() for exclusions in ranking.exclusions]
+    return summary

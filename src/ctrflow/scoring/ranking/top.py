@@ -1,0 +1,78 @@
+"""Score a few users against the whole catalogue, and keep each one's best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ctrflow.layout import Array
+from ctrflow.scoring.scorer import Scorer
+from ctrflow.scoring.sides import Sides
+
+# Bounds the encoded pairs that are held at a time.
+CHUNK_CELLS = 1 << 20
+LEFT_OUT = -1.0
+
+
+@dataclass(frozen=True)
+class Job:
+    users: pl.DataFrame
+    excluded: Array
+    """(2, pairs): a user's place in `users`, and an item's in the catalogue."""
+
+
+@dataclass(frozen=True)
+class Best:
+    """One entry for each pair that is kept: user by user, the best first."""
+
+    user: Array
+    item: Array
+    rank: Array
+    probability: Array
+
+
+def best_of(scores: Array, top: int) -> Best:
+    """`scores` is (users, items). Of two equal items, the earlier ranks first."""
+    place = max(scores.shape[1] - top, 0)
+    least = np.maximum(np.partition(scores, place, axis=1)[:, place], 0)
+    user, item = np.divmod(np.flatnonzero(scores >= least[:, None]), scores.shape[1])
+    order = np.lexsort((-scores[user, item], user))
+    user = user[order]
+    item = item[order]
+    rank = np.arange(1, len(user) + 1) - user.searchsorted(user)
+    kept = rank <= top
+    return Best(user[kept], item[kept], rank[kept], scores[user[kept], item[kept]])
+
+
+class Ranker:
+    """Any thread may call it. It can be pickled, for a worker on Ray."""
+
+    def __init__(self, scorer: Scorer, of_users: list[str], of_items: list[str], items: pl.DataFrame, top: int) -> None:
+        self._arguments = (scorer, of_users, of_items, items, top)
+        self.scorer = scorer
+        self._top = top
+        self._sides = Sides(scorer.reader, scorer.encoder, of_users, of_items)
+        self._items = self._sides.items.encode(items)
+
+    def __reduce__(self) -> tuple[type["Ranker"], tuple[object, ...]]:
+        return Ranker, self._arguments
+
+    def __call__(self, job: Job) -> Best:
+        self.scorer.refuse_if_unusable()
+        scores = self._scores(job.users)
+        scores[job.excluded[0], job.excluded[1]] = LEFT_OUT
+        return best_of(scores, self._top)
+
+    def _scores(self, typed_users: pl.DataFrame) -> Array:
+        users = self._sides.users.encode(typed_users)
+        scores = np.empty((len(users), len(self._items)), np.float32)
+        layout = self.scorer.encoder.layout
+        chunk_pairs = max(CHUNK_CELLS // (layout.slots + layout.value_columns), 1)
+        chunk_users = max(chunk_pairs // len(self._items), 1)
+        for first_user in range(0, len(users), chunk_users):
+            for first_item in range(0, len(self._items), chunk_pairs):
+                rows = slice(first_user, first_user + chunk_users)
+                columns = slice(first_item, first_item + chunk_pairs)
+                pairs = self._sides.pairs(users[rows], self._items[columns])
+                scores[rows, columns].flat = self.scorer.model.predict(*pairs)
+        return scores
