@@ -75,10 +75,13 @@ def write_text(path: Path, text: str, durable: bool = False) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def json_text(value: Any) -> str:
+    """NaN and the infinities, which JSON lacks, become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1)
+
+
 def write_json(path: Path, value: Any, durable: bool = False) -> None:
-    """NaN and the infinities, which JSON lacks, are written as null."""
-    strict = json.loads(json.dumps(value), parse_constant=lambda _: None)
-    write_text(path, json.dumps(strict, indent=1) + "\n", durable)
+    write_text(path, json_text(value) + "\n", durable)
 
 
 def read_json(path: Path) -> Any:

@@ -1,8 +1,15 @@
 """Commands that keep a champion fresh, and say how it does."""
 
+import sys
+from pathlib import Path
+
 import click
 
-from ctrflow.cli.options import current_project
+from ctrflow.bundle.loading import read_whole
+from ctrflow.bundle.pointer import version_of
+from ctrflow.cli.options import PATH, current_project
+from ctrflow.cli.tables import print_table
+from ctrflow.files import json_text
 from ctrflow.locks import locked
 from ctrflow.machine import lasting_objects
 
@@ -23,3 +30,58 @@ def refresh() -> None:
 
     with locked(project.state / "run.lock"):
         print(refreshing.refresh(project))
+
+
+def _model_path(model: str | None) -> Path | None:
+    """A number is a version. A folder with such a name is given as ./7."""
+    if model is None:
+        return None
+    if not model.removeprefix("v").isdecimal():
+        return Path(PATH.convert(model, None, None))
+    from ctrflow.registry.store import Registry
+
+    return Registry(current_project().registry).bundle(int(model.removeprefix("v")), verify=False).folder
+
+
+def _figure(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+
+@click.command()
+@click.argument("inputs", metavar="FILE...", nargs=-1, required=True)
+@click.option("--model", metavar="VERSION|BUNDLE", help="A version's number, or a bundle. Default: the champion.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with the names of reports/metrics.json.")
+def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool) -> None:
+    """Measure a model on labelled rows, as it is served.
+
+    A FILE may also be a folder or a glob.
+
+    \b
+    Examples:
+      ctrflow evaluate yesterday.csv
+      ctrflow evaluate 'week/*.parquet' --model 7 --json
+    """
+    with lasting_objects():
+        from ctrflow.daily import evaluate as evaluating
+        from ctrflow.data.sources import list_files
+        from ctrflow.scoring.scorer import Scorer
+
+    scorer = read_whole(_model_path(model), Scorer)
+    found = evaluating.evaluate(scorer, [path for pattern in inputs for path in list_files(pattern)])
+    version = version_of(scorer.bundle)
+    manifest = scorer.bundle.manifest
+    if as_json:
+        about = {"version": version, "bundle": scorer.bundle.id, "refitted": bool(manifest.judged)}
+        print(
+            json_text(found.figures | about | {"known_rows": found.known_rows, "simulated": manifest.lineage.simulated})
+        )
+    else:
+        shown = {name: value for name, value in found.figures.items() if "_error" not in name}
+        head = f"version {version}" if version else f"bundle {scorer.bundle.id}"
+        print_table(["", head], ([name, _figure(value)] for name, value in shown.items()))
+    if found.known_rows:
+        print(
+            f"{found.known_rows:,} of these rows are from the model's own training data, so the figures flatter it. "
+            "Measure it on later rows.",
+            file=sys.stderr,
+        )

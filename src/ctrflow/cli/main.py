@@ -15,6 +15,7 @@ COMMANDS = [
     pipeline.run,
     pipeline.schedule,
     daily.refresh,
+    daily.evaluate,
     scoring.score,
     rank.rank,
     serve.serve,

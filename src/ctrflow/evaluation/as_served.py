@@ -14,6 +14,17 @@ _FIGURES = ("auc", "logloss", "normalized_entropy", "predicted_over_observed", "
 BLOCK_ROWS = 1 << 14
 
 
+def without_position(values: Array) -> Array:
+    blanked = values.copy()
+    blanked[:, -1] = NO_POSITION
+    return blanked
+
+
+def as_served(figures: dict[str, float]) -> dict[str, float]:
+    """The figures of scores without the position, under their own names."""
+    return {name + WITHOUT_POSITION: figures[name] for name in _FIGURES}
+
+
 def figures_without_position(layout: Layout, test: Examples, score: Callable[[Examples], Array]) -> dict[str, float]:
     """`score` gives probabilities. A model with no position has no such figures."""
     if not layout.has_position:
@@ -21,8 +32,5 @@ def figures_without_position(layout: Layout, test: Examples, score: Callable[[Ex
     scores = np.empty(len(test), np.float32)
     for start in range(0, len(test), BLOCK_ROWS):
         block = test[start : start + BLOCK_ROWS]
-        values = block.values.copy()
-        values[:, -1] = NO_POSITION
-        scores[start : start + BLOCK_ROWS] = score(replace(block, values=values))
-    figures = measure(test.clicks, scores, test.weights)
-    return {name + WITHOUT_POSITION: figures[name] for name in _FIGURES}
+        scores[start : start + BLOCK_ROWS] = score(replace(block, values=without_position(block.values)))
+    return as_served(measure(test.clicks, scores, test.weights))

@@ -1,0 +1,84 @@
+"""Measure any version on labelled files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from ctrflow.config.project import Project
+from ctrflow.data.reader import Block, Reader
+from ctrflow.data.schema import Column
+from ctrflow.errors import DataError, UsageError
+from ctrflow.files import file_hash
+from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.scoring.measuring import Tally, Truth, learnt_until
+from ctrflow.scoring.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    figures: dict[str, float]
+    known_rows: int
+    """Rows whose labels the model may have learnt, in its weights or in its rates and histories."""
+
+
+def _reader(scorer: Scorer, truth: Truth) -> Reader:
+    """The model's columns, its label and weight, and the time if a file has it."""
+    schema = scorer.reader.schema
+    columns = {column.name: column for column in (*schema.columns, *truth.columns)}
+    lineage = scorer.bundle.manifest.lineage
+    if time := lineage.data_setting("time"):
+        format = lineage.data_setting("time_format") or lineage.settings["features"].get(time, {}).get("format")
+        columns.setdefault(time, Column(time, "time", format=format, optional=True))
+    return Reader(replace(schema, columns=list(columns.values())), scorer.reader.joins)
+
+
+def _blocks(scorer: Scorer, reader: Reader, path: Path) -> Iterator[pl.DataFrame]:
+    if scorer.bundle.manifest.lineage.data_setting("clicks"):
+        project = Project.find()
+        if not (project.params.exists() and project.settings.data.clicks):
+            raise UsageError("This model's labels are in a click log. Run this in a project that has data.clicks.")
+        from ctrflow.pipeline.labelling import labelled_rows  # Not in the base install.
+
+        return labelled_rows(project, path, scorer.reader)
+    return ordered_map(_sound_rows, reader.blocks(path, str(path)), worker_threads())
+
+
+def _sound_rows(parse: Callable[[], Block]) -> pl.DataFrame:
+    block = parse()
+    block.refuse_bad_rows()
+    return block.rows
+
+
+def _is_training_file(scorer: Scorer, path: Path) -> bool:
+    files = scorer.bundle.manifest.lineage.files
+    namesakes = [file.sha256 for file in files if file.path == path.name and file.role != "test"]
+    return bool(namesakes) and file_hash(path) in namesakes
+
+
+def evaluate(scorer: Scorer, files: Sequence[Path]) -> Evaluation:
+    lineage = scorer.bundle.manifest.lineage
+    truth = Truth.of(lineage)
+    reader = _reader(scorer, truth)
+    time = lineage.data_setting("time")
+    until = learnt_until(scorer)
+    known_rows = 0
+
+    def counted(path: Path) -> Iterator[pl.DataFrame]:
+        nonlocal known_rows
+        is_known = not lineage.splitter.cuts and _is_training_file(scorer, path)
+        for rows in _blocks(scorer, reader, path):
+            if is_known:
+                known_rows += len(rows)
+            elif until is not None and rows[time].null_count() < len(rows):
+                known_rows += int((rows[time] < until).sum())
+            yield rows
+
+    with Tally.open() as tally:
+        for path in files:
+            tally.add(scorer, truth, counted(path))
+        figures = tally.figures()
+    if figures is None:
+        raise DataError(f"{files[0]}: there are no rows with a settled label. Give other files.")
+    return Evaluation(figures, known_rows)

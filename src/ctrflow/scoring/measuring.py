@@ -1,0 +1,108 @@
+"""Measure a loaded model on labelled rows, with the weights and the tables that it serves."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Self
+
+import numpy as np
+import polars as pl
+
+from ctrflow.bundle.contents import Lineage
+from ctrflow.data.schema import Column
+from ctrflow.data.splits import TEST
+from ctrflow.evaluation.as_served import as_served, without_position
+from ctrflow.evaluation.metrics import measure
+from ctrflow.layout import Array
+from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.scoring.scorer import Scorer
+
+_ROW = np.dtype([("label", "i1"), ("weight", "f4"), ("score", "f4"), ("score_without_position", "f4")])
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The columns that say what happened to a row, and how much the row counts."""
+
+    label: Column
+    weight: Column | None
+    negatives_kept: float
+
+    @classmethod
+    def of(cls, lineage: Lineage) -> Self:
+        """As the model's own test rows were read."""
+        setting = lineage.data_setting
+        positive = setting("positive")
+        if isinstance(positive, str):
+            positive = [positive]
+        label = Column(setting("label"), "label", required=True, positive=positive, threshold=setting("threshold"))
+        weight = Column(setting("weight"), "weight", required=True) if setting("weight") else None
+        return cls(label, weight, setting("negatives_kept"))
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.label, self.weight] if self.weight else [self.label]
+
+    def read(self, rows: pl.DataFrame) -> tuple[Array, Array]:
+        """-> labels and weights. A non-click also counts for those that the logging dropped."""
+        labels = rows[self.label.name].to_numpy()
+        weights = rows[self.weight.name].to_numpy() if self.weight else np.ones(len(rows))
+        return labels, weights / np.where(labels, 1, self.negatives_kept)
+
+
+def learnt_until(scorer: Scorer) -> int | None:
+    """The first second of which the served weights and tables know no label. None if time does not tell."""
+    manifest = scorer.bundle.manifest
+    ends = [scorer.encoder.past_until]
+    if cuts := manifest.lineage.splitter.cuts:
+        ends.append(cuts[-1] if manifest.judged else cuts[TEST])
+    return max((end for end in ends if end is not None), default=None)
+
+
+def _scored(scorer: Scorer, truth: Truth, rows: pl.DataFrame) -> Array:
+    scored = np.zeros(len(rows), _ROW)
+    scored["label"], scored["weight"] = truth.read(rows)
+    ids, values = scorer.encoder.encode(rows)
+    scored["score"] = scorer.model.predict(ids, values)
+    if scorer.encoder.layout.has_position:
+        scored["score_without_position"] = scorer.model.predict(ids, without_position(values))
+    return scored
+
+
+class Tally:
+    """Scores beside their labels. They are kept on disk, since an exact AUC needs them all."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._all_have_position = True
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: Path | None = None) -> Iterator[Self]:
+        with TemporaryFile(dir=folder) as file:
+            yield cls(file)
+
+    @property
+    def rows(self) -> int:
+        return self._file.tell() // _ROW.itemsize
+
+    def add(self, scorer: Scorer, truth: Truth, blocks: Iterable[pl.DataFrame]) -> None:
+        """Each block has the scorer's typed columns, and those of `truth`."""
+        self._all_have_position &= scorer.encoder.layout.has_position
+        for scored in ordered_map(partial(_scored, scorer, truth), blocks, worker_threads()):
+            self._file.write(scored.tobytes())
+
+    def figures(self, first_row: int = 0) -> dict[str, float] | None:
+        """Named as in reports/metrics.json. None if there are no rows."""
+        if self.rows == first_row:
+            return None
+        self._file.flush()
+        scored = np.asarray(np.memmap(self._file, _ROW, "r"))[first_row:]
+        labels, weights = scored["label"], scored["weight"]
+        figures = measure(labels, scored["score"], weights)
+        if self._all_have_position:
+            figures |= as_served(measure(labels, scored["score_without_position"], weights))
+        return figures
