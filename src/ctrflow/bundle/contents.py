@@ -24,6 +24,8 @@ class SourceFile:
     bad_rows: int
     checksum: str | None = None
     """The sum of its rows' content hashes."""
+    impressions: int | None = None
+    """What the rows add up to, if they are counts."""
     salt: int | None = None
     """Format 1 split rows at random by this and their place in the file."""
 

@@ -18,6 +18,7 @@ from ctrflow.machine import lasting_objects
 @click.option("--valid", metavar="PATH", help="Your own validation rows.")
 @click.option("--test", metavar="PATH", help="Your own test rows.")
 @click.option("--label", metavar="COL", help="The label column.")
+@click.option("--impressions", metavar="COL", help="For rows of counts: the impressions. The label is the clicks.")
 @click.option("--time", metavar="COL", help="The time column, to split by.")
 @click.option("--clicks", metavar="PATH", help="A log of clicks, if the data has no label column.")
 @click.option("--preset", metavar="criteo|avazu|movielens", help="A well-known layout.")

@@ -105,6 +105,28 @@ class Settings(Section):
         if key in self.features and self.features[key].kind != "ignore":
             yield f"features.{key}: the key of data.clicks names one impression, so its kind must be ignore"
 
+    def _problems_of_counts(self) -> Iterator[str]:
+        data = self.data
+        if not data.impressions:
+            return
+        if not data.path:
+            yield "data.impressions needs data.path, since the simulator writes single impressions"
+        if data.impressions in (data.label, data.time):
+            yield f"data.impressions: '{data.impressions}' has another role. Give the column that counts impressions"
+        if data.impressions in self.features and self.features[data.impressions].kind != "ignore":
+            yield f"features.{data.impressions}: the impressions are not known when scoring, so they can't be a feature"
+        for_single_rows = {
+            "data.positive": data.positive,
+            "data.threshold": data.threshold is not None,
+            "data.clicks": data.clicks,
+            "data.weight": data.weight,
+            "data.negatives_kept": data.negatives_kept < 1,
+            "encode.keep_negatives": self.encode.keep_negatives < 1,
+        }
+        for option, is_set in for_single_rows.items():
+            if is_set:
+                yield f"{option} is for rows of single impressions, so it can't go with data.impressions"
+
     def _problems_of_split(self) -> Iterator[str]:
         split = self.split
         by_time = self.split_method == "time"
@@ -155,6 +177,7 @@ class Settings(Section):
             self._problems_of_roles(),
             self._problems_of_data(),
             self._problems_of_clicks(),
+            self._problems_of_counts(),
             self._problems_of_split(),
             self._problems_of_names(),
         )

@@ -11,7 +11,7 @@ from ctrflow.files import remove
 from ctrflow.pipeline.run_inputs import RunInputs
 
 # The settings under `data` that say what a row means. The others say where today's files are and how they are written.
-_MEANING = ("label", "positive", "threshold", "time", "weight", "negatives_kept")
+_MEANING = ("label", "impressions", "positive", "threshold", "time", "weight", "negatives_kept")
 
 
 @dataclass(frozen=True)

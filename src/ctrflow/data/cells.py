@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrflow.data.arrays import is_list, is_text, standard, text_bytes
+from ctrflow.data.counts import to_counts
 from ctrflow.data.ids import to_ids
 from ctrflow.data.labels import to_labels
 from ctrflow.data.lists import to_lists
@@ -22,6 +23,7 @@ DTYPES: dict[str, pl.DataType] = {
     "list": pl.List(pl.String),
     "number": pl.Float64(),
     "weight": pl.Float64(),
+    "count": pl.Float64(),
     "time": pl.Int64(),
     "label": pl.Int8(),
 }
@@ -69,6 +71,8 @@ def _typed(cells: pa.Array, problems: Problems, column: Column, decimal_mark: st
             return to_times(cells, problems, column.format)
         case "label":
             return to_labels(cells, problems, column, decimal_mark)
+        case "count":
+            return to_counts(cells, problems, decimal_mark)
         case "weight":
             weights = to_numbers(cells, problems, decimal_mark).fill_nan(None)
             problems.flag(~weights.is_between(0, 1e12), cells, "is not a weight from 0 to 1e12")

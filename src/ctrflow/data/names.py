@@ -40,6 +40,11 @@ _POSITION_NAME = re.compile(
     r"((ad|item|display|list|feed|banner|result|page|slot|impression|shown|served|rec)_?)?"
     r"(position|pos|posn|rank|slot)(_(index|idx|number|num|no))?"
 )
+_CLICKS_NAME = re.compile(r"((n|num|total|sum|link|ad)_)?(clicks?|clks?|clicked|label)(_(count|cnt|sum|total))?")
+_IMPRESSIONS_NAME = re.compile(
+    r"((n|num|total|sum|ad)_)?(impressions?|imprs?|imps?|views?|shows?|shown|displays?|exposures?|pv)"
+    r"(_(count|cnt|sum|total))?|count|trials|n"
+)
 
 
 def _words(name: str) -> str:
@@ -57,6 +62,14 @@ def has_time_name(name: str) -> bool:
 
 def has_position_name(name: str) -> bool:
     return _POSITION_NAME.fullmatch(_words(name)) is not None
+
+
+def has_clicks_name(name: str) -> bool:
+    return _CLICKS_NAME.fullmatch(_words(name)) is not None
+
+
+def has_impressions_name(name: str) -> bool:
+    return _IMPRESSIONS_NAME.fullmatch(_words(name)) is not None
 
 
 def has_person_name(name: str) -> bool:

@@ -53,6 +53,12 @@ class FileSummary:
     profile: Profile
     unlabelled_rows: int = 0
     """Impressions that the click log can't label yet. They are not among `rows`."""
+    impressions: int | None = None
+    """What the rows add up to, if they are counts."""
+
+    @property
+    def shown(self) -> int:
+        return self.rows if self.impressions is None else self.impressions
 
     def save(self, folder: Path) -> None:
         write_json(folder / SUMMARY, asdict(self))

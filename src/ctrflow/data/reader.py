@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ctrflow.data.arrays import one_chunk
 from ctrflow.data.cells import DTYPES, RawColumn, convert_all
+from ctrflow.data.counts import flag_excess_clicks
 from ctrflow.data.formats import open_raw_file
 from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.data.names import match_names
@@ -139,6 +140,8 @@ class Reader:
         typed = convert_all(columns, raw.problems)
         for join in self.joins:
             join.fill(typed)
+        if self.schema.impressions:
+            flag_excess_clicks(typed[self.schema.label], typed[self.schema.impressions], raw.problems)
         names = self.schema.names()
         for name in set(names) - typed.keys():
             typed[name] = pl.Series(name, pa.nulls(len(raw.lines), pa.string()))
@@ -175,7 +178,9 @@ def _read_side_table(table: SideTable, schema: Schema, root: Path) -> Join:
     path = root / table.path
     with open_raw_file(path, table.path, Request(table.format, schema.names(), "")) as file:
         present = match_names(schema.names(), file.names, table.path)
-    columns = [c for c in schema.columns if c.name in present and c.name not in (table.key, schema.label)]
+    columns = [
+        c for c in schema.columns if c.name in present and c.name not in (table.key, schema.label, schema.impressions)
+    ]
     reader = Reader(Schema([Column(table.key, "text", required=True), *columns], table.key, table.format))
     blocks = [parse() for parse in reader.blocks(path, table.path)]
     if not blocks:

@@ -26,10 +26,11 @@ class Tally:
         self._limit = 2**64 - 1
         self._pending: list[pl.DataFrame] = []
 
-    def add(self, cells: Array, groups: Array, labels: Array) -> None:
+    def add(self, cells: Array, groups: Array, labels: Array, shown: Array | None = None) -> None:
+        """With `shown`, each row counts that many times, and its label is its number of clicks."""
         kept = cells <= np.uint64(self._limit)
         rows = pl.DataFrame({"cell": cells[kept], "group": groups[kept], "clicks": labels[kept].astype(np.int64)})
-        self._pending.append(rows.with_columns(rows=pl.lit(1, pl.Int64)))
+        self._pending.append(rows.with_columns(rows=pl.lit(1, pl.Int64) if shown is None else shown[kept]))
         if sum(map(len, self._pending)) > 2 * TALLY_ROWS:
             self._pending = [self.counts()]
 
@@ -58,7 +59,8 @@ class Repeats:
     """Whether rows of equal content are separate impressions, which a random split should scatter."""
 
     @classmethod
-    def measure(cls, files: Iterable[Iterable[Part]], label: str) -> "Repeats":
+    def measure(cls, files: Iterable[Iterable[Part]], label: str, are_counts: bool = False) -> "Repeats":
+        """Rows of counts are never scattered. Here such a row counts once, as clicked if it has any click."""
         tally = Tally()
         # The tally's sample can miss one huge cell, so the commonest cell of each part is counted apart.
         commonest: dict[int, int] = {}
@@ -68,7 +70,7 @@ class Repeats:
                 if not part.rows:
                     continue
                 rows = read_part(part, [CONTENT, label])
-                tally.add(rows[CONTENT].to_numpy(), np.full(len(rows), number), rows[label].to_numpy())
+                tally.add(rows[CONTENT].to_numpy(), np.full(len(rows), number), rows[label].to_numpy() > 0)
                 cells, sizes = np.unique(rows[CONTENT].to_numpy(), return_counts=True)
                 cell = int(cells[sizes.argmax()])
                 commonest[cell] = commonest.get(cell, 0) + int(sizes.max())
@@ -80,7 +82,8 @@ class Repeats:
         labels_differ = rare[rare < sizes].sum() >= 0.2 * max(rare.sum(), 1)
         # Kept together, so large a cell would upset the splits' shares.
         has_huge_cell = max(commonest.values()) > max(20, 0.02 * total)
-        return cls(by_file, 1 - len(sizes) / int(sizes.sum()), bool(labels_differ or has_huge_cell))
+        are_events = bool(labels_differ or has_huge_cell) and not are_counts
+        return cls(by_file, 1 - len(sizes) / int(sizes.sum()), are_events)
 
 
 def labelled_hashes(part: Part, label: str, column: str = CONTENT) -> Array:

@@ -34,7 +34,7 @@ class FileFormat:
 class Column:
     name: str
     type: str
-    """text, number, time, list, label, weight, or extra: optional text that no model reads."""
+    """text, number, time, list, label, weight, count, or extra: optional text that no model reads."""
     required: bool = False
     """An empty cell makes its row bad."""
     format: str | None = None
@@ -59,6 +59,8 @@ class Schema:
     label: str
     format: FileFormat = FileFormat()
     side_tables: list[SideTable] = field(default_factory=list)
+    impressions: str | None = None
+    """In rows of counts. This column and the label are then both of type count."""
 
     def names(self, *types: str) -> list[str]:
         return [column.name for column in self.columns if not types or column.type in types]
@@ -67,7 +69,7 @@ class Schema:
         """Only the columns that a model reads, none of which must be filled in."""
         wanted = {*inputs, *(table.key for table in self.side_tables)}
         columns = [replace(c, required=False, optional=c.name in optional) for c in self.columns if c.name in wanted]
-        return replace(self, columns=columns)
+        return replace(self, columns=columns, impressions=None)
 
     def for_impressions(self, key: str) -> "Schema":
         """For files whose label is in a click log: every row has its key instead."""
@@ -103,5 +105,7 @@ class Schema:
             columns[data.weight] = Column(data.weight, "weight", True)
         positive = [data.positive] if isinstance(data.positive, str) else data.positive
         columns[data.label] = Column(data.label, "label", True, positive=positive, threshold=data.threshold)
+        if data.impressions:
+            columns |= {name: Column(name, "count", True) for name in (data.impressions, data.label)}
         tables = [SideTable(table.path, table.key, FileFormat.of(table)) for table in data.side_tables]
-        return cls(list(columns.values()), data.label, FileFormat.of(data), tables)
+        return cls(list(columns.values()), data.label, FileFormat.of(data), tables, data.impressions)

@@ -17,6 +17,13 @@ def count_values(values: pl.Series) -> pl.DataFrame:
     return values.drop_nulls().rename("value").value_counts().cast({"count": pl.Int64})
 
 
+def _by_power_of_two(rows: pl.DataFrame, impressions: str) -> dict[int, pl.DataFrame]:
+    """Rows of counts, by how many times to count them. A row of 5 impressions is counted under 1 and under 4."""
+    shown = rows[impressions].to_numpy().astype(int)
+    bits = int(shown.max(initial=1)).bit_length()
+    return {1 << bit: rows.filter(shown & (1 << bit) > 0) for bit in range(bits)}
+
+
 @dataclass(frozen=True)
 class Counts:
     """A folder with a file for each feature and shard. Shards can be counted anywhere, in any order."""
@@ -27,15 +34,20 @@ class Counts:
     def _folder_of(self, table: str) -> Path:
         return self.folder / str([feature.name for feature in self.features].index(table))
 
-    def add(self, shard: int, rows: pl.DataFrame) -> dict[str, int]:
+    def add(self, shard: int, rows: pl.DataFrame, impressions: str | None = None) -> dict[str, int]:
         """Count a shard's rows. Returns the slots that each feature needs for them."""
+        groups = _by_power_of_two(rows, impressions) if impressions else {1: rows}
         for number, feature in enumerate(self.features):
-            values = feature.values_to_count(rows)
-            if values is not None:
+            counts = [
+                count_values(values).with_columns(pl.col("count") * times)
+                for times, group in groups.items()
+                if (values := feature.values_to_count(group)) is not None
+            ]
+            if counts:
                 folder = self._folder_of(feature.table)
                 folder.mkdir(parents=True, exist_ok=True)
                 path = folder / f"{shard}-{number}.parquet"
-                count_values(values).write_parquet(path, compression="lz4", statistics=False)
+                pl.concat(counts).write_parquet(path, compression="lz4", statistics=False)
         return {feature.name: feature.slots_needed(rows) for feature in self.features}
 
     def totals(self, table: str) -> Iterator[pl.DataFrame]:

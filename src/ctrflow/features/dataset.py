@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ctrflow.data.counts import labels_and_weights, outcomes
 from ctrflow.data.identity import CONTENT, FILE, INPUTS, OCCURRENCE, PLACE, file_number, uniform, with_label
 from ctrflow.data.parsed import Shard, read_part, read_rows, write_rows
 from ctrflow.data.repeats import number_occurrences, occurrence_path
-from ctrflow.data.splits import SPLITS, TEST, TRAIN, UNUSED, VALID, Splitter
+from ctrflow.data.splits import SPLITS, TRAIN, UNUSED, Splitter
 from ctrflow.features.counting import Counts
 from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import DESCRIPTION, Encoder
@@ -38,6 +39,8 @@ class ShardRows:
 class ShardCounts:
     by_label: Array
     """(splits, 2): the non-clicks and clicks that will be encoded."""
+    sizes: Array
+    """(splits,): the rows of the arrays that they make."""
     training_rows: int
     """The rows whose values were counted."""
     longest_lists: dict[str, int]
@@ -57,6 +60,10 @@ class Dataset:
     train_from: int | None
     """In a warm start, older training rows count towards the vocabulary but are not trained on again."""
     past: PastFolder | None
+    impressions: str | None = None
+    """The column that makes the rows counts."""
+    piece_size: float = 1.0
+    """A training row of counts is cut into equal pieces of about this many impressions."""
 
     @property
     def logit_offset(self) -> float:
@@ -95,6 +102,8 @@ class Dataset:
             start += part.rows
         rows = pl.concat(frames)
         split = np.concatenate(splits)
+        if self.impressions:
+            split[rows[self.impressions].to_numpy() == 0] = UNUSED
         if self.keep_negatives < 1:
             split[(split == TRAIN) & self._sampled_out(rows)] = UNUSED
         encoded_split = split.copy()
@@ -113,10 +122,27 @@ class Dataset:
         """The first pass: add a shard's training rows to `counts`."""
         number, shard = task
         loaded = self.load(number, shard)
-        split_and_label = 2 * loaded.encoded_split + loaded.rows[self.label].to_numpy()
-        by_label = np.bincount(split_and_label, minlength=2 * (UNUSED + 1)).reshape(-1, 2)[:UNUSED]
+        by_outcome = outcomes(loaded.rows, self.label, self.impressions).T
+        by_label = np.stack([np.bincount(loaded.encoded_split, each, UNUSED + 1)[:UNUSED] for each in by_outcome], 1)
+        pieces = self._pieces(loaded.rows)
+        sizes = np.bincount(loaded.encoded_split, minlength=UNUSED + 1)[:UNUSED]
+        sizes[TRAIN] = pieces[loaded.encoded_split == TRAIN].sum()
         training = loaded.rows.filter(loaded.split == TRAIN)
-        return ShardCounts(by_label, len(training), counts.add(number, training))
+        training_rows = int(pieces[loaded.split == TRAIN].sum())
+        return ShardCounts(by_label.astype(int), sizes, training_rows, counts.add(number, training, self.impressions))
+
+    def _pieces(self, rows: pl.DataFrame) -> Array:
+        """How many rows of the training arrays each row makes. One huge row would outweigh the rest of its batch."""
+        if not self.impressions:
+            return np.ones(len(rows), int)
+        return np.asarray(np.rint(rows[self.impressions].to_numpy() / self.piece_size).clip(min=1).astype(int))
+
+    def _in_pieces(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self.impressions:
+            return rows
+        pieces = self._pieces(rows)
+        one_piece = rows.with_columns(pl.col(self.label, self.impressions) / pieces)
+        return one_piece[np.arange(len(rows)).repeat(pieces)]
 
     def allocate(self, sizes: Array, layout: Layout) -> None:
         for split, rows in zip(SPLITS, sizes.tolist(), strict=True):
@@ -124,7 +150,7 @@ class Dataset:
             arrays = {
                 "ids": ("i4", (rows, layout.slots)),
                 "values": ("f4", (rows, layout.value_columns)),
-                "labels": ("i1", (rows,)),
+                "labels": ("f4" if self.impressions else "i1", (rows,)),
                 "weights": ("f4", (rows,)),
             }
             for name, (dtype, shape) in arrays.items():
@@ -141,24 +167,26 @@ class Dataset:
         for split, split_name in enumerate(SPLITS):
             folder = self.folder / split_name
             rows = loaded.rows.filter(loaded.encoded_split == split)
-            if split in (VALID, TEST) and len(rows):
+            if split == TRAIN:
+                rows = self._in_pieces(rows)
+            elif len(rows):
                 write_rows(folder / f"rows-{number:06}.parquet", rows.rechunk())
             offset = int(offsets[split])
             for block in rows.iter_slices(block_rows):
                 ids, values = encoder.encode(block)
-                examples = Examples(ids, values, block[self.label].to_numpy(), self._weights(block, split))
+                examples = Examples(ids, values, *self._labels_and_weights(block, split))
                 histograms[split] += histogram.count(ids, values)
                 for name, array in vars(examples).items():
                     _write_at(folder / f"{name}.npy", offset, array)
                 offset += len(block)
         return histograms
 
-    def _weights(self, rows: pl.DataFrame, split: int) -> Array:
-        weights = rows[self.weight].to_numpy() if self.weight else np.ones(len(rows))
+    def _labels_and_weights(self, rows: pl.DataFrame, split: int) -> tuple[Array, Array]:
+        labels, weights = labels_and_weights(rows, self.label, self.weight, self.impressions)
         if split != TRAIN:
             # Held-out rows stand for the real traffic, so a non-click counts for those that were dropped.
-            weights = weights / np.where(rows[self.label].to_numpy(), 1, self.negatives_kept)
-        return weights.astype(np.float32)
+            weights = weights / np.where(labels, 1, self.negatives_kept)
+        return labels, weights.astype(np.float32)
 
 
 @lru_cache(maxsize=1)

@@ -14,6 +14,7 @@ from ctrflow.data.schema import FileFormat
 from ctrflow.data.sources import list_files
 from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.click_sample import ClickSample
+from ctrflow.onboarding.counts_proposal import as_outcome, find_counts
 from ctrflow.onboarding.past_proposal import Log, propose_past
 from ctrflow.onboarding.proposal import as_position, propose
 from ctrflow.onboarding.sample import Sample, sample_files
@@ -35,7 +36,7 @@ class Draft:
         data |= {key: value for key, value in given["data"].items() if value is not None}
         # The files can't be read until their format is checked, and that needs some feature to stand in.
         format_only = {
-            "data": data | {"time_format": None, "time": None, "clicks": None},
+            "data": data | {"time_format": None, "time": None, "clicks": None, "impressions": None},
             "features": {"\0": {"kind": "numeric"}},
         }
         checked = check_settings(format_only).data
@@ -49,7 +50,7 @@ class Draft:
             raise DataError(f"{source}: the file has no rows.")
         data |= sample.settings
         click_sample = self._sample_clicks(sample, root) if data.get("clicks") else None
-        if not click_sample:
+        if not click_sample and not self._settle_counts(sample, source):
             self._settle_label(sample, source)
         for key in ("time", "weight"):
             if key in data:
@@ -106,6 +107,31 @@ class Draft:
             raise UsageError(f"{source}: name the label with --label. Its columns: {', '.join(names[:30])}.")
         return ends[0]
 
+    def _settle_counts(self, sample: Sample, source: str) -> bool:
+        """Whether the rows are counts."""
+        data = self.raw["data"]
+        label, impressions = (
+            sample.spelling(str(data[key]), f"--{key}", source) if data.get(key) else None
+            for key in ("label", "impressions")
+        )
+        if not impressions and (data.get("positive") or data.get("threshold") is not None or data.get("weight")):
+            return False
+        if not impressions and not label and self._has_plain_label(sample, source):
+            return False
+        found = (label, impressions) if label and impressions else find_counts(sample, label, impressions)
+        if not found:
+            if impressions:
+                raise UsageError(f"{source}: name the column that counts the clicks with --label.")
+            return False
+        data["label"], data["impressions"] = found
+        self.notes.append(f"Each row is a count: '{found[0]}' clicks in '{found[1]}' impressions.")
+        return True
+
+    def _has_plain_label(self, sample: Sample, source: str) -> bool:
+        """Beside a label of 0 and 1, columns of clicks and impressions are features, such as an ad's totals."""
+        named = match_names(LABEL_NAMES, list(sample.cells), source).values()
+        return any(sample.text(name).n_unique() == 2 for name in named)
+
     def _settle_label(self, sample: Sample, source: str) -> None:
         data = self.raw["data"]
         label = data["label"] = self._find_label(sample, source)
@@ -124,9 +150,11 @@ class Draft:
         data = self.raw["data"]
         features = self.raw.setdefault("features", {})
         for name in sample.cells:
-            if name in (data["label"], data.get("weight"), *features):
+            if name in (data["label"], data.get("weight"), data.get("impressions"), *features):
                 continue
             proposal = propose(sample, name, name == data.get("time"))
+            if proposal.kind == "numeric" and data.get("impressions") in sample.cells and data["label"] in sample.cells:
+                proposal = as_outcome(sample, name, data["label"], data["impressions"]) or proposal
             features[name] = {"kind": proposal.kind, **proposal.options}
             self.reasons[name] = proposal.reason
             if (_given_kind(given, name) or proposal.kind) == "categorical" and not data.get("max_bad_rows"):
@@ -174,6 +202,8 @@ class Draft:
 
     def _labels(self, sample: Sample) -> pl.Series:
         data = self.raw["data"]
+        if data.get("impressions"):
+            return (sample.convert(data["label"], "count")[0] > 0).cast(pl.Int8)
         positive = data.get("positive")
         if positive is not None:
             positive = list(map(str, positive if isinstance(positive, list) else [positive]))

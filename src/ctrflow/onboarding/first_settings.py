@@ -23,9 +23,10 @@ def first_settings(root: Path, preset: str | None, changes: dict[Key, Any]) -> t
     if preset and preset not in PRESETS:
         raise UsageError(f"--preset: '{preset}' is not one of {', '.join(PRESETS)}.{suggest(preset, PRESETS)}")
     if not data.get("path"):
-        if preset or data.keys() & {"label", "valid", "test", "clicks"}:
+        if preset or data.keys() & {"label", "impressions", "valid", "test", "clicks"}:
             raise UsageError(
-                "--preset, --label, --clicks, --valid and --test describe your files, so they need --data."
+                "--preset, --label, --impressions, --clicks, --valid and --test describe your files, "
+                "so they need --data."
             )
         draft = _simulated_draft()
         return check_settings(assign(draft.raw, changes)), draft

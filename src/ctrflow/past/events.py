@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.counts import labels_and_weights
 from ctrflow.data.hashing import column_hashes, joint_keys, murmur32
 from ctrflow.files import atomic
 from ctrflow.layout import Array
@@ -44,6 +45,7 @@ class Roles:
     time: str
     label: str
     weight: str | None
+    impressions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,12 @@ class SortedPart:
     path: Path
 
     def write(self, rows: pl.DataFrame, roles: Roles, definitions: Sequence[Definition]) -> None:
+        labels, weights = labels_and_weights(rows, roles.label, roles.weight, roles.impressions)
         columns = {
             "second": rows[roles.time].to_numpy(),
             "row": np.arange(len(rows), dtype=np.uint32),
-            "label": rows[roles.label].to_numpy(),
-            "weight": (rows[roles.weight].to_numpy() if roles.weight else np.ones(len(rows))).astype(np.float32),
+            "label": labels,
+            "weight": weights,
         }
         hashes = {name: column_hashes(rows[name]) for name in {name for each in definitions for name in each.by}}
         for definition in definitions:

@@ -21,7 +21,7 @@ class PastFolder:
         return SortedPart(self.path / f"{part.path.parent.name}-{part.path.stem}.arrow")
 
     def sort(self, part: Part) -> None:
-        columns = [self.roles.time, self.roles.label, self.roles.weight]
+        columns = [self.roles.time, self.roles.label, self.roles.weight, self.roles.impressions]
         for definition in self.definitions:
             columns += [*definition.by, definition.of]
         self.sorted_part(part).write(read_part(part, filter(None, columns)), self.roles, self.definitions)

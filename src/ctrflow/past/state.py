@@ -80,6 +80,8 @@ class Rates(State):
         self._decays = math.log(2) * definition.period_seconds / half_lives
 
     def add(self, events: Events) -> None:
+        if events.labels.dtype.kind == "f":
+            events = events[events.weights > 0]  # A row of counts with no impressions is no event.
         places = self._admit(events.keys)
         period_seconds = self.definition.period_seconds
         kernels.count_events(
@@ -105,7 +107,7 @@ class Histories(State):
         super().__init__(definition, definition.blank(0))
 
     def add(self, events: Events) -> None:
-        clicks = events[(events.labels == 1) & (events.items != NO_ITEM)]
+        clicks = events[(events.labels > 0) & (events.items != NO_ITEM)]
         places = self._admit(clicks.keys)
         kernels.push_items(self.records, places, clicks.items)
 

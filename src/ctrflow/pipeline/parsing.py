@@ -116,8 +116,17 @@ class Parser:
             raise DataError(f"{source.path}: the file has no rows. Remove it, or export it again.")
         hours.write_ipc(folder / HOURS)
         clicks = int(profile[reader.schema.label].total)
+        impressions = int(profile[schema.impressions].total) if schema.impressions else None
         return FileSummary(
-            rows, clicks, bad_rows, sizes, reader.absent, f"{checksum % 2**64:016x}", profile, unlabelled_rows
+            rows,
+            clicks,
+            bad_rows,
+            sizes,
+            reader.absent,
+            f"{checksum % 2**64:016x}",
+            profile,
+            unlabelled_rows,
+            impressions,
         )
 
     def _write_part(self, folder: Path, numbered_block: tuple[int, Callable[[], Block]]) -> _WrittenPart:

@@ -63,7 +63,7 @@ def compute_past(inputs: RunInputs, definitions: list[Definition], out: Path) ->
     """Give each row of the window its past, and write into `out` the tables that a bundle ships."""
     data = inputs.settings.data
     assert data.time
-    roles = Roles(data.time, data.label, data.weight)
+    roles = Roles(data.time, data.label, data.weight, data.impressions)
     name = fingerprint([asdict(definition) for definition in definitions], asdict(roles), code_hash(__name__))
     folder = PastFolder(inputs.project.state / "past" / name, definitions, roles)
     in_window = inputs.in_use

@@ -92,7 +92,7 @@ class RunInputs:
         return {
             column.name: column.type
             for column in self.schema.columns
-            if column.type not in ("label", "weight") and column.name not in joined
+            if column.type not in ("label", "weight", "count") and column.name not in joined
         }
 
     def parse(self, files: list[ParsedFile]) -> None:

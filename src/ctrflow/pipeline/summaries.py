@@ -22,6 +22,7 @@ class ValidatedFile:
     clicks: int
     bad_rows: int
     checksum: str
+    impressions: int | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ from ctrflow.pipeline.summaries import EncodedInfo, Validated
 logger = logging.getLogger(__name__)
 
 LEAST_OF_A_CLASS = 10
+# A few rows of large counts would give an epoch too few steps to learn them in.
+LEAST_PIECES = 25_000
 
 
 def _warm_start(project: Project, splitter: Splitter) -> tuple[str | None, int | None]:
@@ -48,6 +50,12 @@ def _refuse_thin_splits(by_label: Array, inputs: RunInputs) -> None:
                 f"split has {clicks} clicks and {others} non-clicks, and every split needs {LEAST_OF_A_CLASS} of each. "
                 "Add data, or change the shares under split."
             )
+
+
+def _piece_size(inputs: RunInputs) -> float:
+    rows = sum(file.summary.rows for file in inputs.in_use)
+    shown = sum(file.summary.shown for file in inputs.in_use)
+    return max(1.0, shown / max(rows, LEAST_PIECES))
 
 
 def _compute_past(inputs: RunInputs, folder: Path) -> PastFolder | None:
@@ -105,10 +113,12 @@ def _encode(project: Project, folder: Path) -> EncodedInfo:
         keep_negatives=settings.encode.keep_negatives,
         train_from=train_from,
         past=_compute_past(inputs, folder),
+        impressions=settings.data.impressions,
+        piece_size=_piece_size(inputs),
     )
     dataset.number_repeats(inputs.shards)
     counted, layout, schema = _fit(inputs, dataset, warm=parent is not None)
-    sizes = np.array([shard.by_label.sum(axis=1) for shard in counted])
+    sizes = np.array([shard.sizes for shard in counted])
     histograms = _write_arrays(inputs, dataset, layout, sizes)
     remove(dataset.occurrence_folder)
     training_rows = sum(shard.training_rows for shard in counted)

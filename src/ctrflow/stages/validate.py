@@ -44,7 +44,7 @@ def run(project: Project) -> None:
     _prune(inputs)
     _gather_rejects(project, files)
     profile = merge_profiles([file.summary.profile for file in files])
-    repeats = Repeats.measure((file.parts() for file in files), schema.label)
+    repeats = Repeats.measure((file.parts() for file in files), schema.label, bool(schema.impressions))
     splitter = choose_splitter(inputs, repeats)
 
     judge = Judge()
@@ -128,6 +128,7 @@ def _entries(files: list[ParsedFile]) -> list[ValidatedFile]:
             clicks=file.summary.clicks,
             bad_rows=file.summary.bad_rows,
             checksum=file.summary.checksum,
+            impressions=file.summary.impressions,
         )
         for file in ordered
     ]
@@ -160,6 +161,8 @@ def _log_outcome(validated: Validated, checks: list[Check], drift: list[str], no
     tally = [f"{statuses.pop(Status.PASSED, 0)} checks passed"]
     tally += [f"{count} {status}" for status, count in statuses.items()]
     kind = "simulated rows" if validated.simulated else "rows"
+    if impressions := sum(file.impressions or 0 for file in validated.files):
+        kind = f"rows of counts: {impressions:,} impressions"
     logger.info(f"Validated {rows:,} {kind} with {clicks:,} clicks; {', '.join(tally)}.")
     for check in checks:
         if check.status is Status.NOT_RUN:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.special import pdtr
 
+from ctrflow.data.counts import outcomes
 from ctrflow.data.identity import CONTENT, INPUTS
 from ctrflow.data.parsed import describe, read_part
 from ctrflow.data.repeats import Repeats, Tally, with_rarer_label
@@ -34,7 +35,7 @@ NOTABLY_FEW_ALONE = 0.4
 def check_copies(inputs: RunInputs, splitter: Splitter, repeats: Repeats) -> Check:
     if inputs.settings.validation.allow_copies:
         return Check.could_not_run(NAME, "validate.allow_copies is set")
-    if repeats.by_file["rare"].sum() == 0:
+    if repeats.by_file["rare"].sum() == 0 and not inputs.schema.impressions:
         return Check.could_not_run(NAME, "the sampled rows all have one label")
     problems = _among_files(inputs, repeats) if splitter.scatter_repeats else _among_splits(inputs, splitter)
     cure = (
@@ -49,16 +50,17 @@ def _among_splits(inputs: RunInputs, splitter: Splitter) -> Iterator[str]:
     may_part_equals = splitter.method == "files" or splitter.key
     tallies = {column: Tally() for column in ([INPUTS, CONTENT] if may_part_equals else [INPUTS])}
     time = inputs.settings.data.time
-    columns = [CONTENT, INPUTS, splitter.label, *splitter.key]
-    if time:
-        columns.append(time)
+    impressions = inputs.schema.impressions
+    columns = [CONTENT, INPUTS, splitter.label, *splitter.key, *filter(None, (time, impressions))]
     for file in inputs.in_use:
         for part in file.parts():
             rows = read_part(part, columns)
             splits = splitter.assign(rows, file.source.role, time)
-            used = splits != UNUSED
+            non_clicks, clicks = outcomes(rows, splitter.label, impressions).T
+            shown = non_clicks + clicks
+            used = (splits != UNUSED) & (shown > 0)
             for column, tally in tallies.items():
-                tally.add(rows[column].to_numpy()[used], splits[used], rows[splitter.label].to_numpy()[used])
+                tally.add(rows[column].to_numpy()[used], splits[used], clicks[used], shown[used])
     tables = [with_rarer_label(tally.counts()) for tally in tallies.values()]
     for split in (VALID, TEST):
         # Test rows must not repeat validation rows either, since those choose the model.

@@ -36,7 +36,8 @@ def check_feed(champion: Scorer, file: ParsedFile, label: str, may_be_partial: b
     check = check_columns(champion, file)
     earlier = champion.bundle.manifest.lineage.files
     sizes = [source.rows for source in earlier]
-    _check_click_rate(check, file, label, sum(source.clicks for source in earlier) / sum(sizes))
+    shown = sum(source.impressions or source.rows for source in earlier)
+    _check_click_rate(check, file, label, sum(source.clicks for source in earlier) / shown)
     if not may_be_partial:
         _check_size(check, file.summary.rows, sizes)
     return check
@@ -44,11 +45,11 @@ def check_feed(champion: Scorer, file: ParsedFile, label: str, may_be_partial: b
 
 def _check_click_rate(check: FeedCheck, file: ParsedFile, label: str, usual_rate: float) -> None:
     clicks = file.summary.clicks
-    expected = usual_rate * file.summary.rows
+    expected = usual_rate * file.summary.shown
     factor = max(clicks, expected) / max(min(clicks, expected), 0.5)
     is_beyond_chance = abs(clicks - expected) > 5 * math.sqrt(expected) + 3
     if factor > NOTABLE_RATE_FACTOR and is_beyond_chance:
-        rate = clicks / file.summary.rows
+        rate = clicks / max(file.summary.shown, 1)
         finding = f"column '{label}' has a click rate of {rate:.2%}, against {usual_rate:.2%} in training"
         check.add(finding, is_broken=factor > BROKEN_RATE_FACTOR)
 

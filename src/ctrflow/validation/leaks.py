@@ -1,6 +1,7 @@
 """Find a column that gives the label away: as a whole, or through some of its values.
 
 A sample of each class shows where to look. What it shows is then counted in every row.
+Rows of counts are sampled and counted as if they were written out.
 """
 
 import math
@@ -11,7 +12,9 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtr
 
+from ctrflow.data.counts import made_from_clicks, outcomes
 from ctrflow.data.parsed import ParsedFile, Part, describe, read_part
+from ctrflow.data.schema import Schema
 from ctrflow.data.times import DAY, HOUR
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Array
@@ -70,7 +73,7 @@ def check_leaks(inputs: RunInputs) -> Check:
     settings, files = inputs.settings, inputs.in_use
     label = inputs.schema.label
     clicks = sum(file.summary.clicks for file in files)
-    log = _Classes(sum(file.summary.rows for file in files) - clicks, clicks)
+    log = _Classes(sum(file.summary.shown for file in files) - clicks, clicks)
     if min(log.clicks, log.non_clicks) < LEAST_OF_A_CLASS:
         counts = f"{log.clicks:,} clicks and {log.non_clicks:,} non-clicks"
         return Check.could_not_run(NAME, f"it needs {LEAST_OF_A_CLASS} rows of each label, and there are {counts}")
@@ -83,17 +86,19 @@ def check_leaks(inputs: RunInputs) -> Check:
         and column.name not in settings.validation.allow_leaks
     ]
     parts = [part for file in files for part in file.parts()]
-    sample = _sample(parts, [column.name for column in columns], label, log)
+    sample = _sample(parts, [column.name for column in columns], inputs.schema, log)
     failures = []
     for column in columns:
         rows = pl.DataFrame({"x": sample[column.name], "label": sample[label]})
         if column.name == settings.data.time:
             # The model sees only its hour and weekday. A stretch with no clicks is a broken feed, and no leak.
             suspects = [suspect for suspect in _calendar_suspects(rows) if suspect.label]
-            how = _confirmed(suspects, files, column.name, label, log)
+            how = _confirmed(suspects, files, column.name, inputs.schema, log)
         else:
             suspects = list(_suspects(rows, is_time=column.type == "time"))
-            how = _confirmed(suspects, files, column.name, label, log) or _predicts_alone(rows)
+            how = _confirmed(suspects, files, column.name, inputs.schema, log) or _predicts_alone(rows)
+        if not how and column.type == "number":
+            how = _made_from_counts(parts, column.name, inputs.schema)
         if how:
             failures.append(
                 f"{describe(files)}: likely leak: column '{column.name}' {how}. It is probably not known before the "
@@ -102,14 +107,32 @@ def check_leaks(inputs: RunInputs) -> Check:
     return Check.ran(NAME, failures)
 
 
-def _sample(parts: list[Part], columns: list[str], label: str, log: _Classes) -> pl.DataFrame:
+def _outcome_columns(schema: Schema) -> list[str]:
+    return [schema.label, schema.impressions] if schema.impressions else [schema.label]
+
+
+def _made_from_counts(parts: list[Part], column: str, schema: Schema) -> str | None:
+    """Written out, a column such as a row's own CTR would only look like a strong feature."""
+    if not schema.impressions:
+        return None
+    step = math.ceil(sum(part.rows for part in parts) / (2 * SAMPLE_ROWS_OF_A_CLASS))
+    rows = pl.concat(read_part(part, [column, *_outcome_columns(schema)]).gather_every(step) for part in parts)
+    return made_from_clicks(rows[column], rows[schema.label].to_numpy(), rows[schema.impressions].to_numpy())
+
+
+def _sample(parts: list[Part], columns: list[str], schema: Schema, log: _Classes) -> pl.DataFrame:
     """Each class at its own rate, so that a rare one is whole, and from every part, since files may be sorted."""
     rates = SAMPLE_ROWS_OF_A_CLASS / np.array([log.non_clicks, log.clicks])
     random = np.random.default_rng(0)
     taken = []
     for part in parts:
-        rows = read_part(part, [*columns, label])
-        rows = rows.filter(random.random(len(rows)) < rates[rows[label].to_numpy()])
+        rows = read_part(part, [*columns, *_outcome_columns(schema)])
+        if schema.impressions:
+            draws = random.binomial(outcomes(rows, schema.label, schema.impressions), rates.clip(max=1))
+            row, label = np.divmod(np.arange(draws.size).repeat(draws.ravel()), 2)
+            rows = rows[row].with_columns(pl.Series(schema.label, label, pl.Int8))
+        else:
+            rows = rows.filter(random.random(len(rows)) < rates[rows[schema.label].to_numpy()])
         # A round trip through bytes, since filtered text still points into the whole part's buffers.
         taken.append(pl.read_ipc(rows.write_ipc(None).getvalue()) if len(parts) > 1 else rows)
     return pl.concat(taken, rechunk=True)
@@ -223,7 +246,9 @@ def _range_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_S
             yield _Suspect(view <= bound, f"{verb} {bound:g} or less", label, SHARE_OF_A_RANGE)
 
 
-def _confirmed(suspects: list[_Suspect], files: list[ParsedFile], column: str, label: str, log: _Classes) -> str | None:
+def _confirmed(
+    suspects: list[_Suspect], files: list[ParsedFile], column: str, schema: Schema, log: _Classes
+) -> str | None:
     """Describes the first suspect that, counted in every row, neither chance nor a real effect explains."""
     if not suspects:
         return None
@@ -232,10 +257,11 @@ def _confirmed(suspects: list[_Suspect], files: list[ParsedFile], column: str, l
         if column in file.summary.absent:
             continue
         for part in file.parts():
-            stored = read_part(part, [column, label])
-            rows = pl.DataFrame({"x": stored[column], "label": stored[label]})
+            stored = read_part(part, [column, *_outcome_columns(schema)])
+            non_clicks, clicks = outcomes(stored, schema.label, schema.impressions).T
+            rows = pl.DataFrame({"x": stored[column], "non_clicks": non_clicks, "clicks": clicks})
             for number, suspect in enumerate(suspects):
-                counts[number] += np.bincount(rows.filter(suspect.selects)["label"].to_numpy(), minlength=2)
+                counts[number] += rows.filter(suspect.selects).drop("x").sum().row(0)
     for suspect, (non_clicks, clicks) in zip(suspects, counts.tolist(), strict=True):
         if _is_leak(suspect, _Classes(non_clicks, clicks), log):
             kind = "with" if suspect.label else "without"

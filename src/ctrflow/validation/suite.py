@@ -101,7 +101,8 @@ def check_totals(
 ) -> Iterator[Check]:
     """All the files together."""
     label = profile[schema.label]
-    click_rate = label.total / label.rows
+    rows = sum(file.summary.shown for file in files)
+    click_rate = label.total / max(rows, 1)
     cases = [
         (
             "columns",
@@ -111,7 +112,7 @@ def check_totals(
         (
             "row count",
             gxe.ExpectColumnValuesToBeBetween(column="rows", min_value=rules.min_rows),
-            f"{label.rows} rows are too few to learn from; validate.min_rows is {rules.min_rows}.",
+            f"{rows} rows are too few to learn from; validate.min_rows is {rules.min_rows}.",
         ),
         (
             "click rate",
@@ -122,7 +123,7 @@ def check_totals(
             "max_click_rate. A model needs both classes: check data.label and data.positive.",
         ),
     ]
-    frame = pd.DataFrame({"column": list(profile), "rows": label.rows, "click_rate": click_rate})
+    frame = pd.DataFrame({"column": list(profile), "rows": rows, "click_rate": click_rate})
     outcomes = judge.run(frame, [expectation for _, expectation, _ in cases])
     for (name, _, message), outcome in zip(cases, outcomes, strict=True):
         yield Check.ran(name, [] if outcome.success else [f"{describe(files)}: {message}"])

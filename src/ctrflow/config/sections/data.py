@@ -54,6 +54,7 @@ class Data(FileFormat):
     valid: LocalPath | None = setting(None, "Your own validation rows; give with `test`.")
     test: LocalPath | None = setting(None, "Your own test rows; give with `valid`.")
     label: Name = setting("click", "The label column: 0/1, -1/1, true/false or yes/no.")
+    impressions: Name | None = setting(None, "For rows of counts: the impressions. The label is then the clicks.")
     positive: Name | list[Name] | None = setting(None, "The label value, or values, that count as a click.")
     threshold: float | None = setting(None, "A numeric label counts as a click from this value up.")
     time: Name | None = setting(None, "The time column. With one, the split is by time.")
