@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import ctrflow
+from ctrflow.daily.evaluate import evaluate
 from ctrflow.errors import DataError, UsageError
 from ctrflow.evaluation.metrics import measure, sigmoid
 from ctrflow.features.dataset import held_out_rows
@@ -56,6 +57,15 @@ def test_the_reported_figures_are_those_of_the_rows_written_out(twins):
     assert report(counted, "metrics")["rows"] == report(single, "metrics")["rows"]
 
 
+def test_evaluate_reads_a_file_of_counts(twins, tmp_path):
+    rows = counts(2, seed=1)
+    scorer = ctrflow.load(twins[0].root)
+    single = written_out(rows)
+    expected = measure(single["click"].to_numpy(), scorer.score(single), np.ones(len(single)))
+    found = evaluate(scorer, [write(rows, tmp_path / "new.csv")])
+    assert found.figures == pytest.approx(expected, rel=1e-4)
+
+
 def test_the_two_models_are_equally_good(twins):
     counted, single = (report(project, "metrics") for project in twins)
     assert counted["auc"] > max(0.68, single["auc"] - 0.004)
@@ -86,7 +96,7 @@ def test_a_warm_start_on_a_new_day_meets_the_champion_on_its_impressions(tmp_pat
 
 def test_init_finds_the_counts_and_sets_aside_what_follows_from_the_clicks(tmp_path):
     rows = counts().with_columns(
-        ctr=pl.col("clicks") / pl.col("impressions"),
+        ctr=(pl.col("clicks") + 1e-6 * pl.int_range(1, 1601)) / pl.col("impressions").clip(1),
         spend=pl.col("clicks") * np.random.default_rng(0).lognormal(0, 1, 1600),
         bid=np.random.default_rng(1).random(1600),
     )
@@ -96,7 +106,7 @@ def test_init_finds_the_counts_and_sets_aside_what_follows_from_the_clicks(tmp_p
     assert [settings.features[name].kind for name in ("ctr", "spend", "bid")] == ["ignore", "ignore", "numeric"]
 
     change(project, {"features.ctr.kind": "numeric", "features.spend.kind": "numeric"})
-    with pytest.raises(DataError, match=r"(?s)'ctr' follows each row's rate.*'spend' is other than 0 only on rows"):
+    with pytest.raises(DataError, match=r"(?s)leak: column 'ctr' follows each row's rate.*leak: column 'spend'"):
         run_stages(project, "validate")
 
 

@@ -31,7 +31,8 @@ def _reader(scorer: Scorer, truth: Truth) -> Reader:
     if time := lineage.data_setting("time"):
         format = lineage.data_setting("time_format") or lineage.settings["features"].get(time, {}).get("format")
         columns.setdefault(time, Column(time, "time", format=format, optional=True))
-    return Reader(replace(schema, columns=list(columns.values())), scorer.reader.joins)
+    impressions = lineage.data_setting("impressions")
+    return Reader(replace(schema, columns=list(columns.values()), impressions=impressions), scorer.reader.joins)
 
 
 def _blocks(scorer: Scorer, reader: Reader, path: Path) -> Iterator[pl.DataFrame]:

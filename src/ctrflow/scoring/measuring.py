@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from ctrflow.bundle.contents import Lineage
+from ctrflow.data.counts import labels_and_weights
 from ctrflow.data.schema import Column
 from ctrflow.data.splits import TEST
 from ctrflow.evaluation.as_served import as_served, without_position
@@ -20,7 +21,9 @@ from ctrflow.layout import Array
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.scorer import Scorer
 
-_ROW = np.dtype([("label", "i1"), ("weight", "f4"), ("score", "f4"), ("score_without_position", "f4")])
+
+def _row_type(label: str) -> np.dtype[np.void]:
+    return np.dtype([("label", label), ("weight", "f4"), ("score", "f4"), ("score_without_position", "f4")])
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,14 @@ class Truth:
     label: Column
     weight: Column | None
     negatives_kept: float
+    impressions: Column | None = None
 
     @classmethod
     def of(cls, lineage: Lineage) -> Self:
         """As the model's own test rows were read."""
         setting = lineage.data_setting
+        if impressions := setting("impressions"):
+            return cls(Column(setting("label"), "count", True), None, 1.0, Column(impressions, "count", True))
         positive = setting("positive")
         if isinstance(positive, str):
             positive = [positive]
@@ -44,12 +50,16 @@ class Truth:
 
     @property
     def columns(self) -> list[Column]:
-        return [self.label, self.weight] if self.weight else [self.label]
+        return [column for column in (self.label, self.weight, self.impressions) if column]
+
+    @property
+    def row_type(self) -> np.dtype[np.void]:
+        return _row_type("f4" if self.impressions else "i1")
 
     def read(self, rows: pl.DataFrame) -> tuple[Array, Array]:
         """-> labels and weights. A non-click also counts for those that the logging dropped."""
-        labels = rows[self.label.name].to_numpy()
-        weights = rows[self.weight.name].to_numpy() if self.weight else np.ones(len(rows))
+        weight, impressions = (column.name if column else None for column in (self.weight, self.impressions))
+        labels, weights = labels_and_weights(rows, self.label.name, weight, impressions)
         return labels, weights / np.where(labels, 1, self.negatives_kept)
 
 
@@ -63,7 +73,7 @@ def learnt_until(scorer: Scorer) -> int | None:
 
 
 def _scored(scorer: Scorer, truth: Truth, rows: pl.DataFrame) -> Array:
-    scored = np.zeros(len(rows), _ROW)
+    scored = np.zeros(len(rows), truth.row_type)
     scored["label"], scored["weight"] = truth.read(rows)
     ids, values = scorer.encoder.encode(rows)
     scored["score"] = scorer.model.predict(ids, values)
@@ -78,6 +88,7 @@ class Tally:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._all_have_position = True
+        self._row_type = _row_type("i1")
 
     @classmethod
     @contextmanager
@@ -87,10 +98,11 @@ class Tally:
 
     @property
     def rows(self) -> int:
-        return self._file.tell() // _ROW.itemsize
+        return self._file.tell() // self._row_type.itemsize
 
     def add(self, scorer: Scorer, truth: Truth, blocks: Iterable[pl.DataFrame]) -> None:
         """Each block has the scorer's typed columns, and those of `truth`."""
+        self._row_type = truth.row_type
         self._all_have_position &= scorer.encoder.layout.has_position
         for scored in ordered_map(partial(_scored, scorer, truth), blocks, worker_threads()):
             self._file.write(scored.tobytes())
@@ -100,7 +112,7 @@ class Tally:
         if self.rows == first_row:
             return None
         self._file.flush()
-        scored = np.asarray(np.memmap(self._file, _ROW, "r"))[first_row:]
+        scored = np.asarray(np.memmap(self._file, self._row_type, "r"))[first_row:]
         labels, weights = scored["label"], scored["weight"]
         figures = measure(labels, scored["score"], weights)
         if self._all_have_position:

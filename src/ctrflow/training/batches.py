@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrflow.evaluation.metrics import are_counts
 from ctrflow.layout import UNKNOWN, Array, Examples, Layout
 from ctrflow.machine import ordered_map
 from ctrflow.training.recipe import Recipe
@@ -51,6 +52,8 @@ class Batches:
         fields = [layout.fields[field] for field in layout.slot_field]
         self._id_slots = np.flatnonzero([field.kind in ("categorical", "multi") for field in fields])
         self._unknown = np.array([field.start + UNKNOWN for field in fields])
+        # Rows of counts weigh their impressions. The loss is then the mean over impressions, as if written out.
+        self._mean_weight = examples.spread(WINDOW_ROWS).weights.mean() if are_counts(examples.labels) else 1
         # torch hands out streams from a pool for each priority. This one is never the stream being captured.
         self._stream = None if recipe.device == "cpu" else torch.cuda.Stream(priority=-1)
 
@@ -66,7 +69,7 @@ class Batches:
         if count := rng.binomial(len(window) * len(self._id_slots), UNKNOWN_SHARE):
             slots = rng.choice(self._id_slots, count)
             window.ids[rng.integers(len(window), size=count), slots] = self._unknown[slots]
-        arrays = window.ids, window.values, window.label_columns.astype(np.float32), window.weights
+        arrays = window.ids, window.values, window.label_columns.astype(np.float32), window.weights / self._mean_weight
         batch = Batch(*map(torch.from_numpy, arrays))
         return batch if self._stream is None else _copy_ahead(batch, self._stream)
 
