@@ -96,7 +96,7 @@ def test_a_warm_start_on_a_new_day_meets_the_champion_on_its_impressions(tmp_pat
 
 def test_init_finds_the_counts_and_sets_aside_what_follows_from_the_clicks(tmp_path):
     rows = counts().with_columns(
-        ctr=(pl.col("clicks") + 1e-6 * pl.int_range(1, 1601)) / pl.col("impressions").clip(1),
+        ctr=pl.col("clicks") / pl.col("impressions"),
         spend=pl.col("clicks") * np.random.default_rng(0).lognormal(0, 1, 1600),
         bid=np.random.default_rng(1).random(1600),
     )
@@ -106,8 +106,14 @@ def test_init_finds_the_counts_and_sets_aside_what_follows_from_the_clicks(tmp_p
     assert [settings.features[name].kind for name in ("ctr", "spend", "bid")] == ["ignore", "ignore", "numeric"]
 
     change(project, {"features.ctr.kind": "numeric", "features.spend.kind": "numeric"})
-    with pytest.raises(DataError, match=r"(?s)leak: column 'ctr' follows each row's rate.*leak: column 'spend'"):
+    with pytest.raises(DataError, match=r"(?s)leak: column 'ctr'.*leak: column 'spend'"):
         run_stages(project, "validate")
+
+
+def test_a_rows_own_click_rate_is_a_leak_even_if_every_row_has_clicks(tmp_path):
+    rows = counts().filter(pl.col("clicks") > 0).with_columns(ctr=pl.col("clicks") / pl.col("impressions"))
+    with pytest.raises(DataError, match="'ctr' follows each row's rate of clicks"):
+        run_stages(make_project(tmp_path, rows, {"features.ctr.kind": "numeric"}), "validate")
 
 
 def test_totals_beside_a_plain_label_stay_features(tmp_path):
