@@ -11,8 +11,8 @@ from pyarrow import parquet
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ctrflow.bundle.in_bucket import copy_bundle
 from ctrflow.config.loading import Key, parse_key
-from ctrflow.config.paths import local_path
 from ctrflow.config.project import Project
 from ctrflow.config.rendering import params_text
 from ctrflow.data.arrays import standard
@@ -26,6 +26,7 @@ from ctrflow.scoring.forking import refuse_forked_process
 from ctrflow.scoring.scorer import load
 from ctrflow.stages import encode, export, prepare, train, validate
 from ctrflow.stages.gate import reject
+from ctrflow.storage.location import locate
 
 _LABEL = "ctrflow label"
 _WEIGHT = "ctrflow weight"
@@ -119,4 +120,4 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if self.gate_reasons_:
             raise reject(self.gate_reasons_)
-        self.scorer_.bundle.copy_to(local_path(path))
+        copy_bundle(self.scorer_.bundle, locate(path))

@@ -43,11 +43,11 @@ def files(folder):
         ("export --embeddings live/a.parquet --bundle live", "a place of its own"),
         ("export --bundle models/registry/v0001/bundle --model models/candidate", "inside the registry"),
         ("export --bundle data", "holds other files"),
-        ("score new.csv -o s3://bucket/out.csv", "s3://bucket/out.csv is a URL"),
-        ("score gs://bucket/new.csv -o out.csv", "is a URL"),
-        ("score new.csv -o out.csv --model s3://bucket/model", "is a URL"),
+        ("score new.csv -o ftp://host/out.csv", "ftp:// is a URL of a kind that ctrflow does not read"),
+        ("score hdfs://host/new.csv -o out.csv", "is a URL"),
+        ("score new.csv -o out.csv --model https://host/model", "is a URL"),
         ("export --bundle dbfs:/live", "is a URL"),
-        ("init other --data s3://bucket/log", "is a URL"),
+        ("init other --data hdfs://host/log", "is a URL"),
     ],
 )
 def test_what_would_destroy_or_misplace_a_file_is_refused(here, line, message):
@@ -57,9 +57,9 @@ def test_what_would_destroy_or_misplace_a_file_is_refused(here, line, message):
     assert files(here) == before
 
 
-def test_a_url_in_the_settings_is_refused():
+def test_a_url_of_another_kind_in_the_settings_is_refused():
     with pytest.raises(UsageError, match=r"data\.path.*is a URL"):
-        check_settings({"data": {"path": "s3://bucket/log"}, "features": {"a": {"kind": "numeric"}}})
+        check_settings({"data": {"path": "hdfs://host/log"}, "features": {"a": {"kind": "numeric"}}})
 
 
 def test_earlier_outputs_are_replaced_and_links_stay(here):

@@ -10,6 +10,7 @@ from ctrflow.bundle.pointer import resolve
 from ctrflow.bundle.readers import as_reader
 from ctrflow.errors import UsageError
 from ctrflow.files import PARTIAL
+from ctrflow.storage.location import Location
 
 Result = TypeVar("Result")
 ATTEMPTS = 100
@@ -30,7 +31,7 @@ def _is_between_renames(folder: Path) -> bool:
     return not place.exists() and any(place.parent.glob(f".*.old{PARTIAL}"))
 
 
-def read_whole(path: Path | None, read: Callable[[Bundle], Result], opened: Bundle | None = None) -> Result:
+def read_whole(path: Location | None, read: Callable[[Bundle], Result], opened: Bundle | None = None) -> Result:
     """`read` the bundle that `path` resolves to, and again if it was replaced meanwhile.
 
     `opened` is that bundle, if the caller has verified it already.

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from ctrflow.bundle.held import HeldFile
 from ctrflow.bundle.readers import wait_for_readers
-from ctrflow.config.paths import destination
+from ctrflow.config.paths import destination, real_place
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.files import atomic, file_hash, fingerprint, read_json, write_json
+from ctrflow.storage.location import Location, is_within
+from ctrflow.storage.stores import StoreError
 
 if TYPE_CHECKING:
     from ctrflow.bundle.contents import Manifest
@@ -36,7 +38,7 @@ def seal(folder: Path, contents: dict[str, Any]) -> None:
     write_json(folder / MANIFEST, manifest | {"id": fingerprint(manifest)})
 
 
-def _unusable(folder: Path, reason: str, cure: str = "Copy or export the bundle again.") -> UsageError:
+def unusable(folder: Location, reason: str, cure: str = "Copy or export the bundle again.") -> UsageError:
     return UsageError(f"{folder} is not a usable bundle: {reason}. {cure}")
 
 
@@ -45,21 +47,21 @@ def _hold(folder: Path, name: str) -> HeldFile:
         return HeldFile(folder / name)
     except (FileNotFoundError, NotADirectoryError):
         if name == MANIFEST:
-            raise _unusable(folder, f"{name} is missing", "Give the folder of an exported model.") from None
-        raise _unusable(folder, f"{name} is missing") from None
+            raise unusable(folder, f"{name} is missing", "Give the folder of an exported model.") from None
+        raise unusable(folder, f"{name} is missing") from None
 
 
-def _checked_manifest(folder: Path, file: HeldFile) -> dict[str, Any]:
+def checked_manifest(folder: Location, content: bytes) -> dict[str, Any]:
     try:
-        manifest: dict[str, Any] = json.loads(bytes(file.content()))
+        manifest: dict[str, Any] = json.loads(content)
         is_newer = manifest["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
-        raise _unusable(folder, f"{MANIFEST} is damaged") from None
+        raise unusable(folder, f"{MANIFEST} is damaged") from None
     if is_newer:
         versions = f"its format is version {manifest['format_version']}, newer than this release's {FORMAT_VERSION}"
-        raise _unusable(folder, versions, "Upgrade ctrflow.")
+        raise unusable(folder, versions, "Upgrade ctrflow.")
     if manifest.get("id") != fingerprint({key: value for key, value in manifest.items() if key != "id"}):
-        raise _unusable(folder, f"{MANIFEST} was altered")
+        raise unusable(folder, f"{MANIFEST} was altered")
     return manifest
 
 
@@ -91,13 +93,13 @@ class Bundle:
     @classmethod
     def open(cls, folder: Path, verify: bool = True) -> "Bundle":
         held = {MANIFEST: _hold(folder, MANIFEST)}
-        manifest = _checked_manifest(folder, held[MANIFEST])
+        manifest = checked_manifest(folder, bytes(held[MANIFEST].content()))
         if not verify:
             return cls(folder, manifest)
         held |= {name: _hold(folder, name) for name in manifest["files"]}
         for name, sha256 in manifest["files"].items():
             if held[name].sha256() != sha256:
-                raise _unusable(folder, f"{name} was altered, and no longer matches its checksum")
+                raise unusable(folder, f"{name} was altered, and no longer matches its checksum")
         return cls(folder, manifest, held)
 
     @property
@@ -110,7 +112,7 @@ class Bundle:
         if not self.manifest.judged:
             return self.folder / MODEL
         if Bundle.open(self.folder / JUDGED).id != self.manifest.judged:
-            raise _unusable(self.folder, f"{JUDGED} is another model's")
+            raise unusable(self.folder, f"{JUDGED} is another model's")
         return self.folder / JUDGED / MODEL
 
     def refuse_if_overwritten(self, names: list[str]) -> None:
@@ -139,13 +141,20 @@ class Bundle:
             wait_for_readers(place)
 
 
-def refuse_stored_models(out: Path) -> None:
+def _is_bundle(folder: Location) -> bool:
+    try:
+        return (folder / MANIFEST).is_file() and (folder / "encoder.json").is_file()
+    except StoreError:
+        return False  # Credentials are often good for one prefix, and not for those above it.
+
+
+def refuse_stored_models(out: Location) -> None:
     """Bundles and registries change only as a whole."""
-    place = destination(out)
+    place = real_place(out)
     for folder in place.parents:
-        if (folder / MANIFEST).is_file() and (folder / "encoder.json").is_file():
+        if _is_bundle(folder):
             raise UsageError(f"{out} is inside the bundle {folder}, which must not change. Choose another place.")
-        if Project(folder).params.is_file() and place.is_relative_to(Project(folder).registry):
+        if isinstance(folder, Path) and Project(folder).params.is_file() and is_within(place, Project(folder).registry):
             raise UsageError(f"{out} is inside the registry of {folder}, which must not change. Choose another place.")
 
 

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from ctrflow.bundle.in_bucket import local_copy
 from ctrflow.bundle.manifest import MANIFEST, Bundle
 from ctrflow.bundle.record import RECORD, read_record
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.files import read_json
+from ctrflow.storage.location import Location
+from ctrflow.storage.url import Url
 
 BUNDLE = "bundle"
 
@@ -55,8 +58,10 @@ def champion_bundle(registry: Path) -> Path | None:
     return usual / BUNDLE  # It is damaged, and opening it will say how.
 
 
-def resolve(path: Path | None) -> Path:
+def resolve(path: Location | None) -> Path:
     """A bundle itself, or the champion of a project or registry. None is the current project."""
+    if isinstance(path, Url):
+        return local_copy(path)
     project = Project(path) if path else Project.find()
     if project.params.exists():
         registry = project.registry

@@ -1,17 +1,17 @@
 """Commands that keep a champion fresh, and say how it does."""
 
 import sys
-from pathlib import Path
 
 import click
 
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.pointer import version_of
-from ctrflow.cli.options import PATH, current_project
+from ctrflow.cli.options import current_project
 from ctrflow.cli.tables import print_table
 from ctrflow.files import json_text
 from ctrflow.locks import locked
 from ctrflow.machine import lasting_objects
+from ctrflow.storage.location import Location, locate
 
 
 @click.command()
@@ -32,12 +32,12 @@ def refresh() -> None:
         print(refreshing.refresh(project))
 
 
-def _model_path(model: str | None) -> Path | None:
+def _model_path(model: str | None) -> Location | None:
     """A number is a version. A folder with such a name is given as ./7."""
     if model is None:
         return None
     if not model.removeprefix("v").isdecimal():
-        return Path(PATH.convert(model, None, None))
+        return locate(model)
     from ctrflow.registry.store import Registry
 
     return Registry(current_project().registry).bundle(int(model.removeprefix("v")), verify=False).folder

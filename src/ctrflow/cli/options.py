@@ -8,12 +8,17 @@ import click
 from ctrflow.config.paths import local_path
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
+from ctrflow.storage.location import locate
 
 
 class _LocalPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        local_path(value)
-        return super().convert(value, param, ctx)
+        return super().convert(local_path(value), param, ctx)
+
+
+class _Location(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return locate(value)
 
 
 def current_project() -> Project:
@@ -24,6 +29,8 @@ def current_project() -> Project:
 
 
 PATH = _LocalPath(path_type=Path, readable=False)
+LOCATION = _Location()
+"""A local path or a URL."""
 model_option = click.option(
-    "--model", type=PATH, metavar="BUNDLE", help="A bundle's folder. Default: the project's champion."
+    "--model", type=LOCATION, metavar="BUNDLE", help="A bundle's folder or URL. Default: the project's champion."
 )

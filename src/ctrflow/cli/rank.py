@@ -3,22 +3,22 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import click
 
 from ctrflow.bundle.loading import read_whole
-from ctrflow.cli.options import PATH, model_option
+from ctrflow.cli.options import LOCATION, model_option
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.machine import lasting_objects
+from ctrflow.storage.location import Location
 
 
 @click.command()
 @click.option("--users", metavar="FILE", required=True, help="A row for each user, with the time and other context.")
 @click.option("--items", metavar="FILE", required=True, help="A row for each item of the catalogue.")
 @click.option("--top", metavar="K", type=click.IntRange(1), required=True, help="How many items each user gets.")
-@click.option("--out", "-o", type=PATH, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
+@click.option("--out", "-o", type=LOCATION, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
 @model_option
 @click.option("--keep", metavar="COL", multiple=True, help="A column of either file to copy; may repeat.")
 @click.option("--exclude", metavar="FILE", multiple=True, help="Pairs to leave out, such as a log; may repeat.")
@@ -30,8 +30,8 @@ def rank(
     users: str,
     items: str,
     top: int,
-    out: Path,
-    model: Path | None,
+    out: Location,
+    model: Location | None,
     keep: tuple[str, ...],
     exclude: tuple[str, ...],
     allow_drift: bool,

@@ -3,17 +3,17 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from ctrflow.bundle.loading import read_whole
-from ctrflow.cli.options import PATH, model_option
+from ctrflow.cli.options import LOCATION, model_option
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
 from ctrflow.machine import lasting_objects
+from ctrflow.storage.location import Location
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,7 +29,7 @@ COLUMNS_SHOWN = 5
 
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option("--out", "-o", type=PATH, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
+@click.option("--out", "-o", type=LOCATION, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
 @model_option
 @click.option("--keep", metavar="COL", multiple=True, help="A column to copy beside the score; may repeat.")
 @click.option("--allow-drift", is_flag=True, help="Score even a feed that looks broken.")
@@ -43,8 +43,8 @@ COLUMNS_SHOWN = 5
 @click.option("--address", help="The Ray cluster. Default: the project's ray.address.")
 def score(
     inputs: tuple[str, ...],
-    out: Path,
-    model: Path | None,
+    out: Location,
+    model: Location | None,
     keep: tuple[str, ...],
     allow_drift: bool,
     allow_bad_rows: bool,
@@ -56,7 +56,7 @@ def score(
 ) -> None:
     """Write one click probability for each input row, in order.
 
-    An INPUT is a file, a folder or a glob; - is standard input.
+    An INPUT is a file, a folder, a glob or a lake table, here or at a URL; - is standard input.
 
     \b
     Examples:
@@ -97,9 +97,9 @@ def score(
 
 
 @click.command()
-@click.argument("rows", type=PATH, required=False)
+@click.argument("rows", required=False)
 @model_option
-def explain(rows: Path | None, model: Path | None) -> None:
+def explain(rows: str | None, model: Location | None) -> None:
     """Show which columns and pairs matter, or explain given rows.
 
     ROWS is a file of up to 1,000 rows to explain one by one.
@@ -124,14 +124,15 @@ def explain(rows: Path | None, model: Path | None) -> None:
         _explain_model(project, scorer, held_out, test)
 
 
-def _explain_rows(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", path: Path) -> None:
+def _explain_rows(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", path: str) -> None:
     import polars as pl
 
+    from ctrflow.data.sources import list_files
     from ctrflow.files import write_json
     from ctrflow.report.explain import contributions
 
     given = [held_out.clear()]
-    for parse in scorer.reader.blocks(path, str(path)):
+    for parse in (parse for file in list_files(path) for parse in scorer.reader.blocks(file, str(file))):
         block = parse()
         block.refuse_bad_rows()
         given.append(block.rows)

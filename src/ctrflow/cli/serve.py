@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
-from ctrflow.cli.options import PATH
+from ctrflow.cli.options import LOCATION, PATH
 from ctrflow.errors import UsageError
 from ctrflow.machine import worker_threads
 from ctrflow.serving.options import TOKEN_VARIABLE, ServerOptions
+from ctrflow.storage.location import Location
 
 SERVER_LIBRARIES = ("httptools", "msgspec", "prometheus_client", "uvicorn", "uvloop")
 
 
 @click.command()
-@click.option("--model", type=PATH, help="A project, a registry or a bundle's folder. Default: this project.")
+@click.option("--model", type=LOCATION, help="A project, a registry, or a bundle or its URL. Default: this project.")
 @click.option("--host", default="127.0.0.1", help="Any address but loopback needs a token, or --no-token.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes a free one.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes. Default: one a core, up to 8.")
@@ -26,7 +27,7 @@ SERVER_LIBRARIES = ("httptools", "msgspec", "prometheus_client", "uvicorn", "uvl
 @click.option("--log-every", type=click.IntRange(1), default=600, metavar="SECONDS", help="How long a log file grows.")
 @click.option("--name", default="ctrflow", help="The model's name in the Open Inference Protocol.")
 def serve(
-    model: Path | None,
+    model: Location | None,
     host: str,
     port: int,
     workers: int | None,

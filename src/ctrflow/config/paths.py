@@ -1,23 +1,22 @@
 """Paths that the user names, in options and settings."""
 
 import os
-import re
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ctrflow.errors import UsageError
-
-# One slash is enough, since pathlib turns s3://bucket into s3:/bucket.
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
+from ctrflow.files import atomic
+from ctrflow.storage.location import Location, locate
+from ctrflow.storage.url import Url
+from ctrflow.storage.writing import uploaded
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
-    """Refuses a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
-    if url := _URL.match(os.fspath(given)):
-        raise UsageError(
-            f"{given} is a URL ({url[1]}://), and ctrflow reads and writes only local paths. "
-            "Copy the files, or mount the bucket."
-        )
-    return Path(given)
+    """For what can't be in a bucket, such as a project. A URL would be taken for a folder named `s3:`."""
+    place = locate(given)
+    if isinstance(place, Url):
+        raise UsageError(f"{place} is a URL, and this must be a local path.")
+    return place
 
 
 def destination(given: Path) -> Path:
@@ -28,3 +27,13 @@ def destination(given: Path) -> Path:
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise UsageError(f"{given} is a device or a pipe, which would be replaced. Give a file.")
     return target
+
+
+def real_place(given: Location) -> Location:
+    """One name for each output, however it is spelt."""
+    return given.resolve() if isinstance(given, Url) else destination(given)
+
+
+def writing(given: Location) -> AbstractContextManager[Path]:
+    """Yields a local path to fill with a file. The output that the user named appears whole, or not at all."""
+    return uploaded(given) if isinstance(given, Url) else atomic(destination(given))

@@ -19,6 +19,7 @@ from ctrflow.scoring.guard.sample import Draw, Sample
 from ctrflow.scoring.output import PROBABILITY, open_output
 from ctrflow.scoring.overwriting import refuse_to_overwrite_data
 from ctrflow.scoring.scorer import Scorer
+from ctrflow.storage.location import Location
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _sampled(blocks: Iterable[Scored], feed: Sample) -> Iterator[Scored]:
 def score_files(
     scorer: Scorer,
     files: Sequence[Path],
-    out: Path,
+    out: Location,
     options: Options,
     engine: Engine = on_threads,
     advance: Callable[[int], None] = lambda rows: None,

@@ -9,11 +9,11 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.config.paths import destination
+from ctrflow.config.paths import writing
 from ctrflow.data.in_memory import cell_text
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
-from ctrflow.files import atomic
+from ctrflow.storage.location import Location
 
 PROBABILITY = "probability"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -64,7 +64,7 @@ class _Parquet:
 
 
 @contextmanager
-def open_output(out: Path, keep: Sequence[str]) -> Iterator[Callable[[pa.Table], None]]:
+def open_output(out: Location, keep: Sequence[str]) -> Iterator[Callable[[pa.Table], None]]:
     suffix = out.suffix.lower()
     with ExitStack() as stack:
         sink: _Csv | _Parquet
@@ -73,9 +73,9 @@ def open_output(out: Path, keep: Sequence[str]) -> Iterator[Callable[[pa.Table],
         elif out.is_dir() or suffix not in (*_SEPARATORS, ".parquet"):
             raise UsageError(f"{out}: the output must be a .csv, .tsv or .parquet file, or - for standard output.")
         elif suffix == ".parquet":
-            sink = _Parquet(stack.enter_context(atomic(destination(out))), stack)
+            sink = _Parquet(stack.enter_context(writing(out)), stack)
         else:
-            draft = stack.enter_context(atomic(destination(out)))
+            draft = stack.enter_context(writing(out))
             sink = _Csv(stack.enter_context(draft.open("wb")), _SEPARATORS[suffix])
         yield sink.write
         if not sink.started:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ctrflow.bundle.manifest import refuse_stored_models
-from ctrflow.config.paths import destination
+from ctrflow.config.paths import real_place
 from ctrflow.data.formats import open_raw_file
 from ctrflow.data.names import plain_name
 from ctrflow.data.raw import Request
@@ -17,9 +17,11 @@ from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
 from ctrflow.scoring.output import PROBABILITY
 from ctrflow.scoring.scorer import Scorer
+from ctrflow.storage.location import Location
+from ctrflow.storage.url import Url
 
 
-def _columns_of(path: Path, request: Request) -> list[str]:
+def _columns_of(path: Location, request: Request) -> list[str]:
     """No columns, if it is not a table."""
     with suppress(DataError), open_raw_file(path, str(path), request) as file:
         return file.names
@@ -35,20 +37,26 @@ def _regular_file(path: Path, stream: object) -> os.stat_result | None:
     return None
 
 
-def refuse_to_overwrite_data(scorer: Scorer, files: Sequence[Path], out: Path) -> None:
-    if out != STANDARD_STREAM:
-        refuse_stored_models(out)
+def _is_among(out: Location, files: Sequence[Path]) -> bool:
+    if isinstance(out, Url):
+        return any(isinstance(file, Url) and file.resolve() == out.resolve() for file in files)
     existing = _regular_file(out, sys.stdout)
     if not existing:
-        return
-    inputs = (_regular_file(path, sys.stdin) for path in files)
-    if any(status and os.path.samestat(status, existing) for status in inputs):
+        return False
+    inputs = (_regular_file(file, sys.stdin) for file in files if isinstance(file, Path))
+    return any(status and os.path.samestat(status, existing) for status in inputs)
+
+
+def refuse_to_overwrite_data(scorer: Scorer, files: Sequence[Path], out: Location) -> None:
+    if out != STANDARD_STREAM:
+        refuse_stored_models(out)
+    if _is_among(out, files):
         raise UsageError(f"{out} is also an input, and would be overwritten. Choose another output.")
-    if out != STANDARD_STREAM and existing.st_size and _holds_data(scorer, out):
+    if out != STANDARD_STREAM and out.is_file() and out.stat().st_size and _holds_data(scorer, out):
         raise UsageError(f"{out} holds data and not scores, and would be overwritten. Choose another output.")
 
 
-def _holds_data(scorer: Scorer, path: Path) -> bool:
+def _holds_data(scorer: Scorer, path: Location) -> bool:
     """Known by its content, so that a log or a side table is safe wherever it lies."""
     schema = scorer.reader.schema
     known = [*schema.names(), schema.label]
@@ -56,7 +64,7 @@ def _holds_data(scorer: Scorer, path: Path) -> bool:
     has_label = plain_name(schema.label) in map(plain_name, names)
     made_from = [file.path for file in scorer.bundle.manifest.lineage.files]
     made_from += [table.path for table in schema.side_tables]
-    has_a_sources_name = destination(path).name in made_from
+    has_a_sources_name = real_place(path).name in made_from
     if names[-1:] == [PROBABILITY]:
         # A log may have a column of that name too.
         return has_a_sources_name and has_label and set(scorer.columns) <= set(names)

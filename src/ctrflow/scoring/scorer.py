@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file, write_files
-from ctrflow.config.paths import local_path
 from ctrflow.data.cells import RawColumn, convert
 from ctrflow.data.ids import to_ids
 from ctrflow.data.in_memory import Batch, Records, Rows, cell_text, column_names, from_mapping, with_keys
@@ -31,6 +30,8 @@ from ctrflow.scoring.forking import refuse_forked_process
 from ctrflow.scoring.guard import FeedGuard, refuse
 from ctrflow.scoring.guard.sample import Draw, Sample
 from ctrflow.scoring.onnx_model import OnnxModel as OnnxModel
+from ctrflow.storage.location import locate
+from ctrflow.storage.url import Url
 
 BLOCK_CELLS = 600_000
 FEW_RECORDS = 20
@@ -185,6 +186,6 @@ def _from_contents(contents: dict[str, bytes], device: str, format: dict[str, An
         return Scorer(Bundle.open(Path(folder)), device, **format)
 
 
-def load(path: str | PathLike[str] | None = None, device: str = "cpu") -> Scorer:
-    """Load a bundle, or the champion of a project. With no path, that of the current project."""
-    return read_whole(local_path(path) if path else None, lambda bundle: Scorer(bundle, device))
+def load(path: str | PathLike[str] | Url | None = None, device: str = "cpu") -> Scorer:
+    """Load a bundle by its folder or URL, or the champion of a project. With no path, that of the current project."""
+    return read_whole(locate(path) if path else None, lambda bundle: Scorer(bundle, device))

@@ -18,12 +18,15 @@ from ctrflow.files import remove, write_text
 from ctrflow.scoring.scorer import Scorer, load
 from ctrflow.serving.options import ServerOptions
 from ctrflow.serving.score_log import check_loggable
+from ctrflow.storage.url import Url
 
 logger = logging.getLogger(__name__)
 
 PUBLICATION = "publication.json"
 # A bundle that failed is tried again when its files change, or after this long: the disk may have been full.
 RETRY_SECONDS = 30
+# Each look at a bucket is a request, which is paid for.
+BUCKET_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,21 @@ class Follower:
         source = resolve(options.model)
         self._stamp = _stamp(source)
         self._retry_at = math.inf
+        self._look_at = 0.0
         self._publish(self._copy(Bundle.open(source), serial=1))
 
     def poll(self) -> None:
+        if time.monotonic() < self._look_at:
+            return
+        is_in_bucket = isinstance(self._options.model, Url)
+        if is_in_bucket:
+            self._look_at = time.monotonic() + BUCKET_SECONDS
         try:
             source = resolve(self._options.model)
             stamp = _stamp(source)
         except Exception as error:
+            if is_in_bucket:
+                self._look_at = time.monotonic() + RETRY_SECONDS  # A damaged bundle is fetched anew each time.
             self._stamp = []
             self._report(error)
             return

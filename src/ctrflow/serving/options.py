@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ctrflow.storage.location import Location
+
 TOKEN_VARIABLE = "CTRFLOW_TOKEN"
 
 MAX_ROWS = 10_000
@@ -17,7 +19,7 @@ MAX_WAIT_SECONDS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions:
-    model: Path | None
+    model: Location | None
     host: str
     port: int
     workers: int

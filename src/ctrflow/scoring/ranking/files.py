@@ -20,6 +20,7 @@ from ctrflow.scoring.ranking.inputs import Table, divide, refuse_side_with_no_in
 from ctrflow.scoring.ranking.top import Best, Job, Ranker
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.scoring.sides import Sides
+from ctrflow.storage.location import Location
 
 RANK = "rank"
 JOB_PAIRS = 1 << 18
@@ -107,7 +108,7 @@ def rank_files(
     scorer: Scorer,
     users: Sequence[Path],
     items: Sequence[Path],
-    out: Path,
+    out: Location,
     options: RankOptions,
     engine: Engine = on_threads,
     advance: Callable[[int], None] = lambda users: None,
