@@ -128,6 +128,7 @@ promote:
   slice_margin: 0.01                 # Clearly worse: by this share of the slice's logloss.
   wait_for_approval: false           # A challenger that wins goes live only by `ctrflow promote`.
   max_held_days: 7                   # The run fails once the challengers of this many days were all held.
+  max_decay: 0.2                     # The flow fails when, on a new day, the champion has lost this share of its test AUC above 0.5.
   keep: 5                            # Versions that pruning keeps.
 
 # reports/index.html.

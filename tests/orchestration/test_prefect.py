@@ -144,7 +144,7 @@ def test_a_run_outlives_kills_gives_what_the_stages_give_and_exits_with_the_real
     np.testing.assert_array_equal(*(ctrflow.load(tmp_path / name).score(clicks(99)) for name in ("flow", "plain")))
     change(project, {"validate.min_rows": 10**6})
     output = shell(project.root, "ctrflow", "run", code=3)
-    assert output.count("Running stage 'validate'") == 1
+    assert output.count("validate.min_rows") == 1 and "tried again" not in output
 
 
 def test_the_inbox_scores_a_file_once_when_ready_and_again_if_it_changes(tmp_path):

@@ -32,9 +32,13 @@ class Outcome(StrEnum):
 CROWNINGS = (Outcome.PROMOTED, Outcome.PROMOTED_BY_HAND, Outcome.RESTORED, Outcome.REFRESHED)
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    time: str = field(default_factory=now)
     outcome: Outcome
     reasons: list[str]
     against: int | None = None
@@ -55,6 +59,19 @@ class Event:
         if stored.get("evidence"):
             fields["evidence"] = Evidence(**stored["evidence"])
         return cls(**fields)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedDay:
+    """How a champion did on a day that it had not learnt, with the weights and tables that it served."""
+
+    name: str
+    """The UTC date. In a log with no time, a file's path."""
+    source: str
+    """A hash of the rows. If they change, the day is measured again."""
+    metrics: dict[str, float]
+    time: str = field(default_factory=now)
+    """When it was measured."""
 
 
 @dataclass(kw_only=True)
@@ -78,6 +95,13 @@ class Version:
     """Its folder's hash and size in DVC's cache."""
     refreshed_from: str | None = None
     """Of a refresh: the id of the version that training made."""
+    days: list[ServedDay] = field(default_factory=list)
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> "Version":
+        events = [Event.parse(event) for event in stored["events"]]
+        days = [ServedDay(**day) for day in stored.get("days", [])]
+        return cls(**stored | {"events": events, "days": days})
 
     @property
     def origin(self) -> str:
@@ -125,6 +149,7 @@ def _merge(shared: Record, local: Record) -> Record:
             theirs.events += [event for event in ours.events if event not in theirs.events]
             theirs.events.sort(key=lambda event: event.time)
             theirs.stored |= ours.stored
+            theirs.days = list({day.name: day for day in (*theirs.days, *ours.days)}.values())
         else:
             highest = max(version.version for version in versions.values())
             ours.version = max(ours.version, highest + 1)
@@ -149,11 +174,7 @@ def _read_copy(path: Path) -> Record:
         stored = read_json(path)
         if stored["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{path} was written by a newer release. Upgrade ctrflow.")
-        versions = [
-            Version(**entry | {"events": [Event.parse(event) for event in entry["events"]]})
-            for entry in stored["versions"]
-        ]
-        return Record(stored["champion"], stored["predecessors"], versions)
+        return Record(stored["champion"], stored["predecessors"], list(map(Version.parse, stored["versions"])))
     except (ValueError, KeyError, TypeError):
         raise UsageError(
             f"{path} is damaged, or holds a merge conflict. Take the other machine's models/registry.json and "

@@ -7,7 +7,7 @@ import click
 
 from ctrflow import __version__
 from ctrflow.cli import daily, experiments, export, models, pipeline, rank, scoring, serve
-from ctrflow.errors import CtrflowError
+from ctrflow.errors import CtrflowError, harmless, print_error
 from ctrflow.machine import keep_freed_memory
 
 COMMANDS = [
@@ -44,22 +44,17 @@ def app() -> None:
 
     \b
     Exit codes: 0 done, 1 unexpected failure, 2 wrong usage or settings,
-    3 bad data, 4 rejected by the gate, or the champion is stale.
+    3 bad data, 4 rejected by the gate, or the champion is stale or has decayed.
     """
-
-
-def _harmless(message: str) -> str:
-    """Messages quote the user's values, which must not reach the terminal as control codes."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
 
 
 class _HarmlessFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return _harmless(super().format(record))
+        return harmless(super().format(record))
 
 
 def _fail(message: str, code: int) -> None:
-    print("Error:", _harmless(message), file=sys.stderr)
+    print_error(message)
     sys.exit(code)
 
 

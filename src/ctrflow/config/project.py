@@ -14,7 +14,7 @@ class _Place:
         self.relative = relative
 
     def __get__(self, project: "Project", owner: type) -> Path:
-        return project.root / self.relative
+        return project.place(self.relative)
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,10 @@ class Project:
 
         return load_settings(self.params)
 
+    def place(self, relative: str) -> Path:
+        """Where one of the files above lies. A refresh and a backtest keep some of them elsewhere."""
+        return self.root / relative
+
     def name_of(self, path: Path) -> str:
         """Relative inside the project, so that a clone finds its own copy."""
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
@@ -69,6 +73,10 @@ class Project:
     def is_refresh(self) -> bool:
         """Whether the data is being taken in for a refresh, which may come at any hour, and not for training."""
         return False
+
+    def as_of(self) -> int | None:
+        """In a backtest, the second at which the run takes place. It knows nothing later."""
+        return None
 
     def report(self, name: str) -> Path:
         return self.reports / f"{name}.json"

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-TEMPLATES = ("dvc.yaml", "prefect.yaml", "flows/retrain.py", "flows/score_inbox.py")
+RETRAIN_FLOW = "flows/retrain.py"
+TEMPLATES = ("dvc.yaml", "prefect.yaml", RETRAIN_FLOW, "flows/score_inbox.py")
 
 
 def template_root() -> Path:

@@ -9,9 +9,7 @@ from ctrflow.config.settings import Settings
 from ctrflow.data.schema import Schema
 from ctrflow.files import remove
 from ctrflow.pipeline.run_inputs import RunInputs
-
-# The settings under `data` that say what a row means. The others say where today's files are and how they are written.
-_MEANING = ("label", "impressions", "positive", "threshold", "time", "weight", "negatives_kept")
+from ctrflow.validation.new_days import MEANING
 
 
 @dataclass(frozen=True)
@@ -24,24 +22,19 @@ class _AsChampion(Project):
     def settings(self) -> Settings:
         return self.own_settings
 
-    @property
-    def inputs(self) -> Path:  # type: ignore[override]
-        return self.run.inputs
-
-    @property
-    def state(self) -> Path:  # type: ignore[override]
-        return self.cache
-
-    @property
-    def parsed(self) -> Path:  # type: ignore[override]
-        return self.cache / self.run.parsed.name
+    def place(self, relative: str) -> Path:
+        own = self.run.place(relative)
+        return self.cache / own.relative_to(self.run.state) if own in (self.run.state, self.run.parsed) else own
 
     def is_refresh(self) -> bool:
         return self.run.is_refresh()
 
+    def as_of(self) -> int | None:
+        return self.run.as_of()
+
 
 def _with_meaning_of(champion: Settings, today: Settings) -> Settings:
-    data = {key: getattr(champion.data, key) for key in _MEANING}
+    data = {key: getattr(champion.data, key) for key in MEANING}
     if [table.key for table in champion.data.side_tables] != [table.key for table in today.data.side_tables]:
         data["side_tables"] = champion.data.side_tables
     split = {"label_delay_hours": champion.split.label_delay_hours, "method": champion.split.method}

@@ -16,7 +16,7 @@ from ctrflow.data.parsed import read_rows
 from ctrflow.data.timeline import as_text
 from ctrflow.errors import DataError, UsageError
 from ctrflow.features.encoder import past_definitions, read_features
-from ctrflow.files import PARTIAL, file_hash, read_json_or, remove
+from ctrflow.files import PARTIAL, file_hash, fingerprint, read_json_or, remove, write_json
 from ctrflow.locks import locked
 from ctrflow.past.tables import PAST_FILES, read_past_until
 from ctrflow.pipeline.run_inputs import RunInputs
@@ -35,13 +35,10 @@ logger = logging.getLogger(__name__)
 class _Aside(Project):
     """A refresh prepares and validates as a run does, but writes none of the stages' outputs, which are DVC's."""
 
-    @property
-    def inputs(self) -> Path:  # type: ignore[override]
-        return self.state / "refresh/inputs.json"
-
-    @property
-    def validated(self) -> Path:  # type: ignore[override]
-        return self.state / "refresh/validated.json"
+    def place(self, relative: str) -> Path:
+        own = super().place(relative)
+        usual = Project(self.root)
+        return usual.state / "refresh" / own.name if own in (usual.inputs, usual.validated) else own
 
     def report(self, name: str) -> Path:
         return super().report(f"refresh-{name}")
@@ -68,10 +65,19 @@ def refresh_if_held(project: Project) -> str | None:
     """For a run whose promote stage has just ended, so that its data is validated already."""
     with locked(project.state / "stage.lock"):
         registry = Registry(project.registry)
-        challenger = registry.find(read_json_or(project.report("promotion"), {}).get("id"))
-        if not (registry.champion and challenger and challenger.is_held):
+        if not registry.held_challenger():
             return None
-        return _nothing_to_refresh(project, registry) or _refresh_champion(project, registry)
+        note = project.state / "refresh/done.json"
+        if read_json_or(note, None) == _situation(project, registry) or _nothing_to_refresh(project, registry):
+            return None
+        outcome = _refresh_champion(project, registry)
+        write_json(note, _situation(project, registry))
+        return outcome
+
+
+def _situation(project: Project, registry: Registry) -> str:
+    """While this stays the same, another refresh would find nothing to do."""
+    return fingerprint(file_hash(project.inputs), file_hash(project.params), project.as_of(), registry.champion)
 
 
 def _nothing_to_refresh(project: Project, registry: Registry) -> str | None:

@@ -43,6 +43,10 @@ def as_text(second: int) -> str:
         return f"second {second}"
 
 
+def as_date(second: int) -> str:
+    return as_text(second - second % DAY).removesuffix(" 00:00:00")
+
+
 @dataclass(frozen=True)
 class Span:
     """The first and the last second of a log, without its strays."""

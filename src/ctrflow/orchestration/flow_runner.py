@@ -17,8 +17,9 @@ from prefect.runner import Runner
 from prefect.states import Cancelled, Crashed
 
 from ctrflow.config.project import Project
-from ctrflow.errors import CtrflowError
+from ctrflow.errors import CtrflowError, print_error
 from ctrflow.files import fingerprint
+from ctrflow.orchestration.console import print_plainly
 
 RETRAIN = "flows/retrain.py:retrain"
 SCORE_INBOX = "flows/score_inbox.py:score_inbox"
@@ -29,10 +30,12 @@ logger = get_logger("ctrflow")
 
 
 def run_once() -> int:
+    retrain = load_flow_from_entrypoint(RETRAIN)
+    print_plainly()
     try:
-        load_flow_from_entrypoint(RETRAIN)()
+        retrain()
     except CtrflowError as error:
-        logger.error("Error: %s", error)
+        print_error(str(error))
         return error.exit_code
     return 0
 

@@ -24,6 +24,12 @@ LOOPBACK = "127.0.0.1"
 USUAL_PORT = 4200
 START_SECONDS = 180
 _SERVING = [sys.executable, "-m", "ctrflow.orchestration.flow_runner"]
+# A schedule may be at work on the same database, and its runs are its own server's business.
+_ONE_RUN_SETTINGS = {
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": "false",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +40,7 @@ def _configure(project: Project) -> str | None:
     Returns the address of the user's own server, if they have one.
     """
     home = project.state / "prefect"
-    profiles = Path("~/.prefect/profiles.toml").expanduser()
+    profiles = Path(os.path.expanduser("~/.prefect/profiles.toml"))  # Path's own method fails with no home.
     if "PREFECT_HOME" not in os.environ:
         home.mkdir(parents=True, exist_ok=True)
         home.chmod(0o700)  # Its database holds the logs and says what to run.
@@ -65,39 +71,60 @@ def _answers(port: int) -> bool:
     return False
 
 
+def _bypass_proxy() -> None:
+    """Prefect's client would send even a call to this machine through $HTTP_PROXY."""
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if listed != "*":
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{listed},{LOOPBACK}" if listed else LOOPBACK
+
+
+def _failed_start(log: Path) -> CtrflowError:
+    text = log.read_text(errors="replace")
+    if "sqlite3." in text or "alembic." in text:
+        database = Path(os.environ["PREFECT_HOME"]) / "prefect.db"
+        return UsageError(
+            f"The Prefect server can't use its database, {database}; see {log}. If that is damaged, delete it and its "
+            "-wal and -shm files. It holds Prefect's past runs, automations and blocks, and no model or data."
+        )
+    return CtrflowError(f"The Prefect server did not start. See {log}.")
+
+
 @contextmanager
-def _own_server(project: Project, port: int) -> Iterator["subprocess.Popen[str]"]:
-    log = project.state / "prefect-server.log"
+def _own_server(log: Path, port: int, environment: dict[str, str]) -> Iterator["subprocess.Popen[str]"]:
+    """Prefect's temporary server is no use here: it starts again without end when it fails."""
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", LOOPBACK, "--port", str(port)]
     os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{port}/api"
-    environment = {
-        "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
-        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": os.environ.get(
-            "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED", "true"
-        ),
-    }
+    _bypass_proxy()
     with log.open("w") as output, tethered(command, env=environment, stdout=output, stderr=output) as server:
         deadline = time.monotonic() + START_SECONDS
         while not _answers(port):
             if server.poll() is not None or time.monotonic() > deadline:
-                raise CtrflowError(f"The Prefect server did not start. See {log}.")
-            time.sleep(0.3)
+                raise _failed_start(log)
+            time.sleep(0.1)
         yield server
+
+
+def _schedule_server_settings() -> dict[str, str]:
+    overridable = {
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "true",
+        # Prefect writes a copy of the UI, by default into its own installation, which may be read-only.
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(Path(os.environ["PREFECT_HOME"]) / "ui"),
+    }
+    return {name: os.environ.get(name, value) for name, value in overridable.items()} | {
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+    }
 
 
 def run_flow(project: Project) -> int:
     """Run the retraining flow once, and return its exit code."""
     _ = project.settings
-    _configure(project)
-    # With no server configured, Prefect starts one for the run, which can take longer than it allows.
-    environment = {
-        "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
-        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": str(START_SECONDS),
-    }
-    with locked(project.state / "launch.lock"), tethered(_SERVING, cwd=project.root, env=environment) as flow:
-        return flow.wait()
+    address = _configure(project)
+    with locked(project.state / "launch.lock"), ExitStack() as stack:
+        if not address:
+            stack.enter_context(_own_server(project.state / "prefect-run.log", _free_port(0), _ONE_RUN_SETTINGS))
+        return stack.enter_context(tethered(_SERVING, cwd=project.root)).wait()
 
 
 def _check_schedule(cron: str | None, interval: float | None) -> dict[str, Any]:
@@ -128,7 +155,8 @@ def run_schedule(project: Project, cron: str | None, interval: float | None, por
             logger.info("Prefect is at %s", address)
         else:
             port = _free_port(port)
-            processes.append(stack.enter_context(_own_server(project, port)))
+            log = project.state / "prefect-server.log"
+            processes.append(stack.enter_context(_own_server(log, port, _schedule_server_settings())))
             logger.info("Prefect is at http://%s:%d", LOOPBACK, port)
             logger.info("Its login is in %s, unless you have set your own.", login_file(project))
         processes.append(stack.enter_context(tethered([*_SERVING, json.dumps(schedule)], cwd=project.root)))

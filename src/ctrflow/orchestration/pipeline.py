@@ -4,7 +4,7 @@ import json
 import logging
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
 
@@ -19,6 +19,12 @@ from ctrflow.pipeline.dvc_outputs import dvc_stages, with_needs
 from ctrflow.pipeline.runner import UNATTENDED
 from ctrflow.pipeline.upstream import link_upstream
 from ctrflow.registry.sharing import dvc_file
+from ctrflow.registry.store import Registry
+
+CACHED = "Cached, since nothing changed."
+DONE = "Done."
+# How a stage's account of its own failure begins.
+_FAILURE_OPENINGS = ("Error: ", "Traceback (most recent call last):")
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +65,22 @@ def stage_order(project: Project, last: str | None = None) -> list[str]:
     return list(TopologicalSorter(with_needs(stages, wanted)).static_order())
 
 
+def _relay(output: Iterable[str], say: Callable[[str], None]) -> tuple[str | None, list[str]]:
+    """-> the last line that was said, and the lines from a failure's first on, which are left to the caller"""
+    last_said = None
+    failure: list[str] = []
+    for line in filter(None, map(str.rstrip, output)):
+        if failure or line.startswith(_FAILURE_OPENINGS):
+            failure.append(line)
+        else:
+            say(line)
+            last_said = line
+    return last_said, failure
+
+
 def reproduce(project: Project, stage: str, say: Callable[[str], None] = logger.info, unattended: bool = False) -> bool:
-    """Bring one stage up to date. Returns whether it had to run."""
+    """Bring one stage up to date, and say at least one line. Returns whether it had to run."""
     project.outcome.unlink(missing_ok=True)
-    last_line = ""
     with tethered(
         [sys.executable, "-m", "ctrflow.orchestration.reproduce", stage],
         cwd=project.root,
@@ -71,16 +89,27 @@ def reproduce(project: Project, stage: str, say: Callable[[str], None] = logger.
         stderr=subprocess.STDOUT,
         errors="replace",
     ) as dvc:
-        for line in map(str.strip, dvc.stdout or ()):
-            if line:
-                say(line)
-                last_line = line
+        last_said, failure = _relay(dvc.stdout or (), say)
         code = dvc.wait()
     if code in (0, ALREADY_FRESH):
+        for line in failure:  # It went on, after all.
+            say(line)
+        if not last_said:
+            say(CACHED if code == ALREADY_FRESH else DONE)
         return code == 0
-    if outcome := read_json_or(project.outcome, None):
+    outcome = read_json_or(project.outcome, None)
+    if outcome and not any(line.startswith("Traceback") for line in failure):
         raise error_for(outcome["exit_code"], outcome["message"])
-    raise CtrflowError(f"Stage {stage} failed: {last_line}")
+    raise CtrflowError("\n".join([f"Stage {stage} failed.", *(line.removeprefix("Error: ") for line in failure)]))
+
+
+def refresh_if_held(project: Project) -> str | None:
+    """A held challenger leaves the old champion in place, whose tables would otherwise fall behind."""
+    if not Registry(project.registry).held_challenger():
+        return None
+    from ctrflow.daily import refresh  # Most runs need none of its imports.
+
+    return refresh.refresh_if_held(project)
 
 
 def bring_up_to(project: Project, last: str) -> None:

@@ -8,13 +8,15 @@ from typing import Any
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
 from prefect.states import Completed
 
 from ctrflow.config.project import Project
-from ctrflow.errors import CtrflowError
+from ctrflow.errors import CtrflowError, RejectedError
 from ctrflow.files import read_json_or
 from ctrflow.orchestration.inbox import Inbox
-from ctrflow.orchestration.pipeline import reproduce
+from ctrflow.orchestration.pipeline import refresh_if_held, reproduce
+from ctrflow.registry.store import Registry
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
@@ -28,7 +30,7 @@ for _name in ("prefect.task_runs", "prefect.flow_runs"):
     logging.getLogger(_name).addFilter(_without_traceback)
 
 
-def _may_pass_on_retry(task: Any, task_run: Any, state: Any) -> bool:
+def _may_pass_on_retry(task: Any, run: Any, state: Any) -> bool:
     """Bad data, wrong settings and a rejection would only happen again."""
     return bool(getattr(state.result(raise_on_failure=False), "exit_code", 1) == 1)
 
@@ -42,9 +44,29 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+@task(task_run_name="refresh", cache_policy=NO_CACHE)
+def refresh(project: Project) -> None:
+    if outcome := refresh_if_held(project):
+        get_run_logger().info(outcome)
+
+
+def _after(project: Project, stage: str) -> None:
+    if stage == "promote" and Registry(project.registry).held_challenger():
+        refresh(project)
+
+
 @task(task_run_name="{stage}", **_OPTIONS)
 def run_stage(project: Project, stage: str, unattended: bool = False) -> Any:
-    ran = reproduce(project, stage, get_run_logger().info, unattended)
+    """After promote, the champion's tables are refreshed if the challenger was held."""
+    logger = get_run_logger()
+    if task_run.run_count > 1:
+        logger.warning("That failed unexpectedly, so it is tried again.")
+    try:
+        ran = reproduce(project, stage, logger.info, unattended)
+    except RejectedError:
+        _after(project, stage)  # A stale champion still serves.
+        raise
+    _after(project, stage)
     return None if ran else Completed(name="Cached")
 
 

@@ -70,6 +70,22 @@ def dvc_stages(project: Project) -> dict[str, Stage]:
         }
 
 
+def stale_stages(project: Project, names: list[str], excused: dict[str, str]) -> list[str]:
+    """Those that `dvc repro` would run. A stage is `excused` if it has that command and merely always runs."""
+    with _repo(project) as repo:
+        stages = {_address(stage): stage for stage in repo.index.stages}
+
+        def is_stale(name: str) -> bool:
+            stage = stages[name]
+            changes = stage.status().get(stage.addressing)
+            if name in excused:
+                return bool(changes != ["always changed"] or stage.cmd != excused[name] or stage.frozen)
+            return bool(changes)
+
+        with repo.lock:
+            return list(filter(is_stale, names))
+
+
 def with_needs(stages: dict[str, Stage], names: list[str]) -> dict[str, list[str]]:
     """These stages and all that must run before them, each with those that it needs directly."""
     found = {}

@@ -46,6 +46,8 @@ def pin_parent(project: Project, data: object) -> None:
     """The pin moves only when `data` or the inherited settings do, so that a promotion causes no retraining."""
     warm = project.settings.encode.warm_start
     wanted = inherited(current_choices(project))
+    if project.as_of():
+        data = [data, project.as_of()]
     pin = {"for": fingerprint(data, wanted) if warm else None}
     if project.pin.exists() and read_json(project.pin)["for"] == pin["for"]:
         return

@@ -10,7 +10,7 @@ from ctrflow.bundle.pointer import BUNDLE, bundle_id, not_pulled, version_folder
 from ctrflow.bundle.record import CROWNINGS, Event, Outcome, Version, read_record, write_record
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
-from ctrflow.files import PARTIAL, atomic, fingerprint, remove
+from ctrflow.files import PARTIAL, atomic, fingerprint, read_json_or, remove
 from ctrflow.locks import locked
 from ctrflow.registry.changes import Choices, differences, stored_choices, without_paths
 from ctrflow.registry.sharing import restore, share
@@ -58,6 +58,11 @@ class Registry:
     def find(self, bundle: str | None) -> Version | None:
         """The version whose bundle has this id."""
         return next((version for version in self.versions if version.id == bundle), None)
+
+    def held_challenger(self) -> Version | None:
+        """The one that the last run offered, if a champion stays in its place."""
+        offered = self.find(read_json_or(self.project.report("promotion"), {}).get("id"))
+        return offered if self.champion and offered and offered.is_held else None
 
     def family(self, number: int) -> list[Version]:
         """The version that training made, and all its refreshes."""

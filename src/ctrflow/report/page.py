@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ctrflow.bundle.record import read_record
 from ctrflow.config.project import Project
 from ctrflow.files import fingerprint, read_json_or, write_json, write_text
+from ctrflow.report.trend import Trend, trend, windows
 from ctrflow.report.verdict import Failure, headline, write_promotion
 
 if TYPE_CHECKING:
@@ -54,6 +55,14 @@ def _figures(project: Project, reports: Reports) -> dict[str, str]:
     return {title: plots.data_uri(figure) for title, figure in figures.items()}
 
 
+def _trend_plot(over_time: Trend) -> str | None:
+    if len(over_time.days) < 2:
+        return None
+    from ctrflow.report import plots
+
+    return plots.data_uri(plots.trend_plot(over_time.days))
+
+
 def _template() -> "Template":
     from jinja2 import Environment
 
@@ -69,23 +78,28 @@ def write_report(project: Project, stages: Sequence[str], failure: Failure | Non
     if not failure:
         reports["manifest"] = read_json_or(project.candidate / "manifest.json", None)
     offered = (reports.get("promotion") or {}).get("id")
-    top = headline(read_record(project.registry), offered, failure)
+    if reports.get("encode"):
+        reports["windows"] = windows(read_json_or(project.validated, {}).get("splitter", {}).get("cuts", []))
+    record = read_record(project.registry)
+    over_time = trend(record)
+    top = headline(record, offered, failure)
     shipped = (reports.get("export") or {}).get("metrics") or reports.get("metrics")
     summary = asdict(top) | {
         "metrics": shipped,
         "offered": offered,
         "failure": asdict(failure) if failure else None,
-        "facts": fingerprint(reports, TEMPLATE.read_text(encoding="utf-8")),
+        "facts": fingerprint(reports, asdict(over_time), TEMPLATE.read_text(encoding="utf-8")),
     }
     page = project.reports / "index.html"
     if page.exists() and read_json_or(project.report("summary"), None) == summary:
         return
-    write_text(page, _template().render(reports, **asdict(top), shipped=shipped, figures=_figures(project, reports)))
+    plotted = {"figures": _figures(project, reports), "trend_plot": _trend_plot(over_time)}
+    write_text(page, _template().render(reports, **asdict(top), **plotted, shipped=shipped, trend=over_time))
     write_json(project.report("summary"), summary)
 
 
-def restate_champion(project: Project) -> None:
-    """After a rollback or a promotion by hand, rewrite the headline. The run's figures stay as they are."""
+def restate_champion(project: Project, failure: Failure | None = None) -> None:
+    """After a change in the registry, rewrite the headline and the trend. The run's own figures stay as they are."""
     record = read_record(project.registry)
     promoted = read_json_or(project.report("promotion"), {}).get("id")
     for version in record.versions:
@@ -95,13 +109,16 @@ def restate_champion(project: Project) -> None:
     summary = read_json_or(project.report("summary"), None)
     if not summary or not page.exists():
         return
-    failure = Failure(**summary["failure"]) if summary.get("failure") else None
+    if not failure and summary.get("failure"):
+        failure = Failure(**summary["failure"])
     top = headline(record, summary.get("offered", promoted), failure)
-    new_page = _template().render(asdict(top))
+    over_time = trend(record)
+    new_page = _template().render(asdict(top), trend=over_time, trend_plot=_trend_plot(over_time))
     text = page.read_text(encoding="utf-8")
-    for tag in ("title", "header"):
-        # Users' text is escaped, so each tag is in the page once.
+    for tag in ("title", "header", "section"):
+        # Users' text is escaped, so each tag is in the page once. An earlier release's page has no section.
         element = re.compile(f"<{tag}.*?</{tag}>", re.DOTALL)
-        text = text.replace(element.findall(text)[0], element.findall(new_page)[0])
+        for old in element.findall(text):
+            text = text.replace(old, element.findall(new_page)[0])
     write_text(page, text)
     write_json(project.report("summary"), summary | asdict(top))

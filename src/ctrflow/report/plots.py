@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from ctrflow.files import atomic
 
@@ -68,6 +69,18 @@ def learning_plot(history: Points) -> Figure:
     figure, axes = _axes("epoch", "logloss")
     for key, label, color in (("train_logloss", "training", GREY), ("valid_logloss", "validation", BLUE)):
         axes.plot(_column(history, "epoch"), _column(history, key), color=color, label=label, marker=".")
+    axes.legend(frameon=False)
+    return figure
+
+
+@styled
+def trend_plot(days: Points) -> Figure:
+    figure = Figure((10, 2.8), layout="constrained")
+    axes = figure.add_subplot(ylabel="AUC")
+    names = ["".join(filter(str.isprintable, day["day"][-22:])) for day in days]
+    axes.plot(names, _column(days, "auc"), color=BLUE, marker="o", label="the champion, on the day")
+    axes.plot(names, _column(days, "test_auc"), color=GREY, linestyle=":", label="in its own test")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.legend(frameon=False)
     return figure
 

@@ -8,6 +8,9 @@ from ctrflow.config.project import Project
 from ctrflow.errors import DataError, RejectedError
 from ctrflow.files import write_json
 
+DECAY_CHECK = "decay"
+"""In place of a stage's name, for the flow's last step."""
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -31,7 +34,9 @@ def write_promotion(project: Project, version: Version, champion: int | None) ->
 
 def _of_failure(failure: Failure, champion: int | None, version: Version | None) -> Headline:
     lines = failure.message.splitlines()
-    if failure.exit_code == DataError.exit_code:
+    if failure.stage == DECAY_CHECK:
+        title = "The champion has decayed"
+    elif failure.exit_code == DataError.exit_code:
         title = "The data failed validation"
     elif failure.exit_code == RejectedError.exit_code and failure.stage != "promote":
         title = "The gate rejected this model"

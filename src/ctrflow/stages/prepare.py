@@ -126,7 +126,8 @@ def take_inputs(project: Project) -> list[Input]:
     if project.settings.data.path is None:
         _simulate(project)
     inputs = _freeze(project)
-    track_raw_data(project, inputs)
+    if not project.as_of():  # A backtest leaves the project as it is.
+        track_raw_data(project, inputs)
     write_json(project.inputs, [asdict(source) for source in inputs])
     return inputs
 

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 def _rules(project: Project) -> str:
     """A hash of the settings and the code that decide a contest."""
     code = project.code / "promote"
-    settings = project.settings.promote.model_dump(exclude={"keep", "max_held_days"})
+    settings = project.settings.promote.model_dump(exclude={"keep", "max_held_days", "max_decay"})
     return fingerprint(settings, code.read_text() if code.exists() else None)
 
 

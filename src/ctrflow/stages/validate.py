@@ -14,6 +14,7 @@ from ctrflow.data.timeline import as_text
 from ctrflow.errors import DataError
 from ctrflow.files import atomic, write_json
 from ctrflow.pipeline.run_inputs import RunInputs
+from ctrflow.pipeline.runner import in_experiment
 from ctrflow.pipeline.splitting import choose_splitter
 from ctrflow.pipeline.summaries import Validated, ValidatedFile
 from ctrflow.registry.pruning import prune_parsed
@@ -23,6 +24,7 @@ from ctrflow.validation.custom import check_expectation
 from ctrflow.validation.expectations import parse_expectation
 from ctrflow.validation.judge import Judge
 from ctrflow.validation.leaks import check_leaks
+from ctrflow.validation.new_days import measure_champion
 from ctrflow.validation.new_files import check_new_files
 from ctrflow.validation.suite import check_columns, check_totals
 
@@ -68,6 +70,8 @@ def run(project: Project) -> None:
         raise DataError("\n".join(["Validation failed.", *failures[:LINES_SHOWN]]))
     validated.save(project.validated)
     _log_outcome(validated, checks, drift, notes)
+    if not in_experiment():
+        measure_champion(inputs)
 
 
 def _prune(inputs: RunInputs) -> None:

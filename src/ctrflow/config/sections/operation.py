@@ -26,6 +26,9 @@ class Promote(Section):
     slice_margin: NonNegative = setting(0.01, "Clearly worse: by this share of the slice's logloss.")
     wait_for_approval: bool = setting(False, "A challenger that wins goes live only by `ctrflow promote`.")
     max_held_days: Count | None = setting(7, "The run fails once the challengers of this many days were all held.")
+    max_decay: Share | None = setting(
+        0.2, "The flow fails when, on a new day, the champion has lost this share of its test AUC above 0.5."
+    )
     keep: Annotated[int, Field(ge=2)] = setting(5, "Versions that pruning keeps.")
 
 
