@@ -1,8 +1,13 @@
 """What conversions ask of Arrow's arrays."""
 
-import pyarrow as pa
+from contextlib import suppress
 
-_OTHER_TEXT = (pa.null(), pa.binary(), pa.large_binary(), pa.string_view(), pa.binary_view())
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_USUAL_TYPES = (pa.string(), pa.large_string(), pa.int64(), pa.float64())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -19,14 +24,61 @@ def text_bytes(cells: pa.Array) -> pa.Buffer:
 
 
 def standard(cells: pa.Array) -> pa.Array:
-    """Arrow has many ways to hold text. This leaves two, each with little but its own bytes in its buffer."""
-    if pa.types.is_dictionary(cells.type):
-        cells = standard(cells.dictionary).take(cells.indices)
-    if cells.type in _OTHER_TEXT:
-        cells = cells.cast(pa.large_string())
+    """Arrow has far more types than a model needs. This leaves few, and text with little else in its buffer."""
+    if cells.type not in _USUAL_TYPES:
+        cells = _as_usual_type(cells)
     if is_text(cells) and cells.get_total_buffer_size() > 2 * cells.nbytes:
         cells = pa.concat_arrays([cells])
     return cells
+
+
+def _as_usual_type(cells: pa.Array) -> pa.Array:
+    type = cells.type
+    if pa.types.is_dictionary(type):
+        return standard(cells.dictionary).take(cells.indices)
+    if pa.types.is_run_end_encoded(type):
+        return standard(pc.run_end_decode(cells))
+    if type == pa.uuid():
+        return pa.array([value and str(value) for value in cells.to_pylist()], pa.string())
+    if isinstance(type, pa.BaseExtensionType):
+        return standard(cells.storage)
+    if type in _BYTES or pa.types.is_fixed_size_binary(type):
+        return _bytes_as_text(cells)
+    if type in (pa.null(), pa.string_view()):
+        return cells.cast(pa.large_string())
+    if pa.types.is_decimal(type):
+        return cells if type.bit_width == 128 else _decimals_as_text(cells)
+    if pa.types.is_timestamp(type) and type.tz:
+        return cells.cast(pa.timestamp(type.unit, "UTC"))  # Polars knows no zone such as +05:30.
+    if pa.types.is_duration(type):
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), _IN_A_SECOND[type.unit])
+    if pa.types.is_float16(type):
+        return cells.cast(pa.float32())
+    if pa.types.is_union(type) or pa.types.is_interval(type):
+        return pa.array([None if value is None else str(value) for value in cells.to_pylist()], pa.string())
+    if pa.types.is_list_view(type) or pa.types.is_large_list_view(type):
+        return pa.array(cells.to_pylist(), pa.large_list(type.value_type))
+    return cells
+
+
+def _bytes_as_text(cells: pa.Array) -> pa.Array:
+    """Impala and Hive store text as bytes. Bytes that are no text, such as a hash, become hexadecimal."""
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.large_binary()).cast(pa.large_string())
+
+    def as_text(value: bytes) -> str:
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+
+    return pa.array([None if value is None else as_text(value) for value in cells.to_pylist()], pa.large_string())
+
+
+def _decimals_as_text(cells: pa.Array) -> pa.Array:
+    """With no exponent and no closing zeros, so that 0E-38 and 7.000 are the ids 0 and 7."""
+    text = pc.replace_substring_regex(cells.cast(pa.string()), r"^0E-\d+$", "0")
+    return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
 
 
 def one_chunk(column: pa.ChunkedArray) -> pa.Array:

@@ -1,7 +1,7 @@
 """Raw cells to typed columns. A cell that does not fit gives a problem for its row, never a guess."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 import pyarrow as pa
@@ -12,6 +12,7 @@ from ctrflow.data.counts import to_counts
 from ctrflow.data.ids import to_ids
 from ctrflow.data.labels import to_labels
 from ctrflow.data.lists import to_lists
+from ctrflow.data.missing import without_words
 from ctrflow.data.numbers import to_numbers
 from ctrflow.data.problems import Problems
 from ctrflow.data.schema import MAX_CELL_BYTES, Column
@@ -37,12 +38,16 @@ class RawColumn:
     column: Column
     decimal_mark: str | None = "."
     """None: each cell must show its own."""
+    missing: Sequence[str] = ()
+    """The words for a missing value."""
 
 
 def convert(raw: RawColumn, by_row: dict[int, str]) -> pl.Series:
     """The typed column. The first problem of each row is added to `by_row`."""
     column = raw.column
     cells = standard(raw.cells)
+    if raw.missing and is_text(cells):
+        cells = without_words(cells, raw.missing)
     if column.type == "extra":
         return _as_any_text(cells, raw.decimal_mark).alias(column.name)
     problems = Problems(column.name, by_row)
@@ -113,7 +118,7 @@ def _convert_stacked(group: list[RawColumn]) -> dict[str, pl.Series]:
     first = group[0]
     by_row: dict[int, str] = {}
     cells = pa.concat_arrays([raw.cells for raw in group])
-    stacked = convert(RawColumn(cells, first.column, first.decimal_mark), by_row)
+    stacked = convert(replace(first, cells=cells), by_row)
     if by_row:
         return {}
     rows = len(first.cells)

@@ -4,7 +4,8 @@ import time
 from pathlib import Path
 
 from ctrflow.config.project import Project
-from ctrflow.data.sources import MARKER_SUFFIXES, reading
+from ctrflow.data.companions import MARKER_SUFFIXES
+from ctrflow.data.sources import reading
 from ctrflow.files import file_hash, fingerprint, read_json_or, write_json
 
 

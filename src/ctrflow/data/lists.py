@@ -14,6 +14,9 @@ from ctrflow.data.problems import Problems
 from ctrflow.data.schema import MAX_LIST_LENGTH, Column
 from ctrflow.layout import Array
 
+# Braces hold a list, unless they hold a JSON object.
+PRINTED_LIST = r"""(?s)^(?:\[.*\]|\{(?:[^":]|"(?:[^"\\]|\\.)*")*\})$"""
+_NUMPY_ITEM = r"""\bnp\.\w+\(('[^']*'|[^)]*)\)"""
 _PRINTED_ITEM = r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\[\],\s]+"""
 
 
@@ -47,18 +50,19 @@ def split_weighted(items: pl.Series) -> tuple[pl.Series, Array]:
 
 
 def _split(text: pl.Series, separator: str) -> pl.Series:
-    """Cells like a|b, or lists as JSON and Python print them."""
+    """Cells like a|b, or lists as JSON, Python, NumPy and Postgres print them."""
     text = text.str.strip_chars()
     lists = text.str.split(separator)
-    is_printed = (text.str.starts_with("[") & text.str.ends_with("]")).fill_null(False)
+    is_printed = text.str.contains(PRINTED_LIST).fill_null(False)
     if not is_printed.any():
         return lists
-    item = pl.element().filter(~pl.element().is_in(["null", "None"]))
+    item = pl.element().filter(~pl.element().is_in(["null", "NULL", "None"]))
     if text.str.contains("\\", literal=True).any():
         item = item.map_elements(_unquote, pl.String)
     else:
         item = item.str.replace(r"""(?s)^["'](.*)["']$""", "$1")
-    return text.str.extract_all(_PRINTED_ITEM).list.eval(item).zip_with(is_printed, lists)
+    inside = text.str.slice(1, None).str.head(-1).str.replace_all(_NUMPY_ITEM, "$1")
+    return inside.str.extract_all(_PRINTED_ITEM).list.eval(item).zip_with(is_printed, lists)
 
 
 def _unquote(item: str) -> str:

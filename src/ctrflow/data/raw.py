@@ -1,19 +1,25 @@
 """What a file format is given, and what it provides: column names, and blocks of raw cells."""
 
 import io
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
+from ctrflow.data.compression import refuse_if_inflated, spooled
+from ctrflow.data.nested import Nesting
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.text import NOT_TEXT, has_bad_bytes, open_text, read_lines
 from ctrflow.errors import DataError
 
 HEAD_CHARACTERS = 1 << 18
+_SMALL_FILE_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,11 @@ class Request:
     types: Mapping[str, str] = field(default_factory=dict)
     """The type of each column that a model reads. A format with no header may first show one far down."""
 
+    @cached_property
+    def nesting(self) -> Nesting:
+        """With no model yet, every record is opened."""
+        return Nesting(self.expected, opens_all=not self.types)
+
 
 @dataclass
 class Source:
@@ -38,9 +49,53 @@ class Source:
     stream: io.BufferedReader
     """Its bytes, decompressed."""
     request: Request
+    plain_file: IO[bytes] | None = None
+    """The file behind `stream`, unless it is a pipe or is compressed."""
+    resources: ExitStack = field(default_factory=ExitStack)
+    """What to close with it."""
 
     def starts_with(self, magic: bytes) -> bool:
         return self.stream.peek().startswith(magic)
+
+    @property
+    def starts_as_text(self) -> bool:
+        return re.search(rb"[\x00\x03-\x08]", self.stream.peek()) is None
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        """The same bytes, for a format that seeks."""
+        file = self.plain_file or self.resources.enter_context(spooled(self.stream))
+        file.seek(0)
+        return file
+
+    @cached_property
+    def size(self) -> int:
+        """Of `file`."""
+        position = self.file.tell()
+        size = self.file.seek(0, io.SEEK_END)
+        self.file.seek(position)
+        return size
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= _SMALL_FILE_BYTES
+
+    def refuse_if_inflated(self, unpacked_bytes: int) -> None:
+        """For a format that has compression of its own, before it unpacks that much."""
+        refuse_if_inflated(self.name, self.size, unpacked_bytes)
+
+    def content_if_small(self) -> bytes:
+        """For a format whose library does not tell how much it is about to unpack."""
+        self.file.seek(0)
+        content = self.file.read() if self.is_small else b""
+        self.file.seek(0)
+        return content
+
+    @property
+    def start(self) -> str:
+        """The first characters. Unlike `head`, this leaves them in the stream."""
+        start: io.BufferedReader = io.BufferedReader(io.BytesIO(self.stream.peek()[:4096]))
+        return open_text(start, self.request.format.encoding).read()
 
     @cached_property
     def text(self) -> io.TextIOWrapper:
@@ -96,6 +151,25 @@ class RawFile(ABC):
     def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
         """Read in order, about `size` bytes at a time. The parsing is left to a call, for any thread."""
 
+    def guessed_settings(self) -> dict[str, object]:
+        """What had to be guessed of this file, for `init` to write to the `data` section."""
+        return {}
+
     def decimal_mark(self, column: str) -> str | None:
         """The mark in this column's numbers. None: it may be either."""
         return self.source.request.format.decimal_mark
+
+
+class Empty(RawFile):
+    """A part of an export that got no rows. With no header, it lacks none of the columns."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.names = list(source.request.expected) if source.request.types else []
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return source.stream.peek() in (b"", b"\n", b"\r\n", b"[]", b"[]\n")
+
+    def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
+        yield from ()

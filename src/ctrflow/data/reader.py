@@ -133,7 +133,7 @@ class Reader:
         cells = {own: one_chunk(raw.cells[own]) for own in found.values()}
         usual_mark = self.schema.format.decimal_mark
         columns = [
-            RawColumn(cells[own], column, decimal_marks.get(own, usual_mark))
+            RawColumn(cells[own], column, decimal_marks.get(own, usual_mark), self.schema.format.missing)
             for column in self.schema.columns
             if (own := found.get(column.name)) is not None
         ]

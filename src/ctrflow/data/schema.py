@@ -20,6 +20,8 @@ class FileFormat:
     encoding: str | None = None
     quoted: bool = True
     decimal_comma: bool | None = None
+    missing: list[str] = field(default_factory=list)
+    libsvm_fields: int | None = None
 
     @property
     def decimal_mark(self) -> str:
@@ -57,7 +59,7 @@ class SideTable:
 class Schema:
     columns: list[Column]
     label: str
-    format: FileFormat = FileFormat()
+    format: FileFormat = field(default_factory=FileFormat)
     side_tables: list[SideTable] = field(default_factory=list)
     impressions: str | None = None
     """In rows of counts. This column and the label are then both of type count."""

@@ -1,8 +1,6 @@
 """Find the files behind a path, and open one as bytes."""
 
 import glob
-import io
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,18 +9,14 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ctrflow.config.paths import local_path
+from ctrflow.data.companions import is_companion
 from ctrflow.errors import DataError
 
 STANDARD_STREAM = Path("-")
-MARKER_SUFFIXES = (".done", ".ready")
-_NOT_DATA = (*MARKER_SUFFIXES, ".crc", ".dvc", ".md", ".part", ".tmp")
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
-_BUFFER_BYTES = 1 << 20
 
 
 def _is_data(path: Path, top: Path) -> bool:
-    hidden = any(part.startswith((".", "_", "~$")) and "=" not in part for part in path.relative_to(top).parts)
-    return path.is_file() and not hidden and path.suffix.lower() not in _NOT_DATA
+    return path.is_file() and not is_companion(path.relative_to(top).parts)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -82,9 +76,3 @@ def reading(name: str) -> Iterator[None]:
         raise DataError(f"{name}: its text can't be decoded ({error}). Check data.encoding.") from None
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"{name}: the file is damaged or half-written ({error}). Copy it again.") from None
-
-
-def open_bytes(path: Path) -> io.BufferedReader:
-    """The file's bytes, decompressed."""
-    raw = open(sys.stdin.fileno(), "rb", closefd=False) if path == STANDARD_STREAM else path.open("rb")  # noqa: SIM115
-    return io.BufferedReader(pa.input_stream(raw, _COMPRESSIONS.get(raw.peek(2)[:2])), _BUFFER_BYTES)

@@ -25,6 +25,7 @@ _DATES = {
     "%b %d, %Y": r"^[A-Za-z]+\s*\d+,",
 }
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", "", " %H:%M", " %H:%M%#z", " %I:%M:%S %p")
+_COMPACT_ISO = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)"
 _FEW_VALUES = 200
 _AMBIGUOUS = (
     "is not an unambiguous time. Give its format, such as %d/%m/%Y %H:%M or YYMMDDHH, "
@@ -91,9 +92,11 @@ def _with_any_clock(text: pl.Series, date: str) -> pl.Series:
 
 
 def _without_letters(text: pl.Series) -> pl.Series:
-    """Drop a closing UTC, and the T between an ISO date and its time."""
+    """Drop a closing UTC, and the T between an ISO date and its time. 20240131T101500Z is spelt out."""
     text = text.str.strip_suffix(" UTC")
     is_iso = text.str.contains(r"\dT\d").fill_null(False)
+    if text.str.contains(r"^\d{8}T").any():
+        text = text.str.replace(_COMPACT_ISO, "${1}-${2}-${3}T${4}:${5}:${6}")
     return text.str.replace("T", " ", literal=True).zip_with(is_iso, text)
 
 

@@ -15,6 +15,7 @@ from ctrflow.data.sources import list_files
 from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.click_sample import ClickSample
 from ctrflow.onboarding.counts_proposal import as_outcome, find_counts
+from ctrflow.onboarding.file_settings import guess_and_sample
 from ctrflow.onboarding.past_proposal import Log, propose_past
 from ctrflow.onboarding.proposal import as_position, propose
 from ctrflow.onboarding.sample import Sample, sample_files
@@ -44,7 +45,7 @@ class Draft:
         label = str(data.get("label", "label"))
         expected = [label] if "label" in data else LABEL_NAMES
         request = Request(FileFormat.of(checked), expected, label)
-        sample = sample_files(files, request)
+        sample = guess_and_sample(files, request, given["data"])
         source = str(files[0])
         if not sample.cells:
             raise DataError(f"{source}: the file has no rows.")

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.lists import PRINTED_LIST
 from ctrflow.data.names import has_id_name, has_position_name, has_time_name, plain_name
 from ctrflow.layout import Array
 from ctrflow.onboarding.sample import Sample
@@ -18,6 +19,9 @@ _YEAR_2049 = 2.5e9
 _FIRST_ROWS = 200
 _FEW_VALUES = 100
 _LAST_POSITION = 255
+_BRACED_GUID = r"^\{[-[:xdigit:]]{36}\}$"
+# Other separators of lists, each with what it may stand between. The commoner it is in prose, the less that is.
+_LIST_ITEMS = {"\x02": r"[^\x02]*", "^": r"[^\^]*", ";": r"[-\w.:]+", ",": r"[-\w:]+", " ": r"\d+"}
 SERVED_COLUMNS = ("impression_id", "model_probability", "model_version")
 
 
@@ -41,8 +45,8 @@ def propose(sample: Sample, name: str, is_time: bool = False) -> Proposal:
         return Proposal("ignore", "empty in the rows sampled")
     return (
         _as_time(sample, name, text, is_time)
-        or _as_numbers(sample, name, text)
         or _as_several_values(text)
+        or _as_numbers(sample, name, text)
         or _as_ids(text)
     )
 
@@ -81,7 +85,7 @@ def _as_time(sample: Sample, name: str, text: pl.Series, is_time: bool) -> Propo
         for format in _COMPACT_FORMATS.get(len(first), ()):
             if fits(format):
                 return Proposal("time", f"times like {first}; check the format", {"format": format})
-    elif len(first) > 40 or not re.search(r"\d{4}", first) or not re.search(r"[-/. ]", first):
+    elif len(first) > 40 or not re.search(r"\d{4}", first) or not re.search(r"[-/. ]|^\d{8}T\d{6}", first):
         return None
     if fits(None):
         return Proposal("time", f"times like {first}; gives the hour and the weekday")
@@ -147,7 +151,18 @@ def _why_ids(name: str, text: pl.Series, numbers: Array) -> str | None:
 
 
 def _as_several_values(text: pl.Series) -> Proposal | None:
-    return Proposal("multi", "several values in a cell") if _share(text, r"\||^\[.*\]$") > 0.05 else None
+    if _share(text, rf"\||{PRINTED_LIST}") > 0.05 and _share(text, _BRACED_GUID) < 0.5:
+        return Proposal("multi", "several values in a cell")
+    for separator, item in _LIST_ITEMS.items():
+        if (
+            _share(text, pl.escape_regex(separator)) > 0.05
+            and _share(text, rf"^{item}(?:{pl.escape_regex(separator)} ?{item})*$") > 0.99
+        ):
+            lists = text.str.split(separator)
+            # "Paris, France" and 1,5 always have two parts, and in 1,234,056 a part may start with a zero.
+            if lists.list.len().n_unique() >= 3 and _share(text, r"^\d{1,3}(?:[, ]\d{3})*[, ]0\d\d\b") < 0.01:
+                return Proposal("multi", "several values in a cell", {"separator": separator})
+    return None
 
 
 def _as_ids(text: pl.Series, lead: str = "") -> Proposal:

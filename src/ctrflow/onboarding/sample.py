@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.arrays import standard
 from ctrflow.data.cells import RawColumn, convert
 from ctrflow.data.formats import open_raw_file
-from ctrflow.data.formats.delimited import Delimited
 from ctrflow.data.formats.sparse import Sparse
 from ctrflow.data.names import match_names
 from ctrflow.data.raw import RawBlock, RawFile, Request
@@ -28,6 +28,8 @@ class Sample:
     cells: dict[str, pa.Array] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     """What the files' format adds to the `data` section."""
+    missing: list[str] = field(default_factory=list)
+    """The words that are read as missing values."""
     is_sparse: bool = False
     _decimal_marks: dict[str, str | None] = field(default_factory=dict)
     _partitions: set[str] = field(default_factory=set)
@@ -75,20 +77,18 @@ class Sample:
                 raise DataError(f"{place} {block.lines[row]}: {misfits[row]}.\n{cure}")
 
     def _raw(self, cells: pa.Array, column: Column) -> RawColumn:
-        return RawColumn(cells, column, self._decimal_marks.get(column.name, "."))
+        return RawColumn(cells, column, self._decimal_marks.get(column.name, "."), self.missing)
 
-    def add(self, file: RawFile, size: int) -> None:
+    def add(self, file: RawFile, size: int) -> bool:
+        """-> whether the file has any rows"""
         source = file.source
         names = list(match_names(file.names, file.names, source.name))
-        if isinstance(file, Delimited) and not self._blocks:
-            self.settings = {"separator": file.separator}
-            if not file.header.line_count:
-                self.settings["columns"] = file.names
+        if not self._blocks:
+            self.settings = file.guessed_settings()
         self.is_sparse |= isinstance(file, Sparse)
-        parse = next(file.blocks(names, size), None)
-        if parse is None:
-            return
-        block = parse()
+        block = _first_rows(file, names, size)
+        if block is None:
+            return False
         place = f"{source.name}, {file.unit}"
         for row, problem in block.problems.items():
             if problem == NOT_TEXT:
@@ -99,17 +99,27 @@ class Sample:
         self._blocks.append((place, block))
         for name in (*partitions, *names):
             self._decimal_marks.setdefault(name, file.decimal_mark(name))
-            cells = block.cells[name].combine_chunks()
+            cells = standard(block.cells[name].combine_chunks())
             if name not in self.cells:
                 self.cells[name] = cells
             elif self.cells[name].type == cells.type:
                 self.cells[name] = pa.concat_arrays([self.cells[name], cells])
+        return True
+
+
+def _first_rows(file: RawFile, names: list[str], size: int) -> RawBlock | None:
+    block = next((parse() for parse in file.blocks(names, size)), None)
+    return block if block and len(block.lines) else None
 
 
 def sample_files(files: list[Path], request: Request) -> Sample:
-    chosen = files[:: math.ceil(len(files) / SAMPLE_FILES)]
-    sample = Sample()
-    for path in chosen:
-        with open_raw_file(path, str(path), request) as file, reading(str(path)):
-            sample.add(file, SAMPLE_BYTES // len(chosen))
+    step = math.ceil(len(files) / SAMPLE_FILES)
+    groups = [files[start : start + step] for start in range(0, len(files), step)]
+    sample = Sample(missing=request.format.missing)
+    for group in groups:
+        # The first of them that has rows.
+        for path in group:
+            with open_raw_file(path, str(path), request) as file, reading(str(path)):
+                if sample.add(file, SAMPLE_BYTES // len(groups)):
+                    break
     return sample

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ import polars as pl
 from ctrflow.clicks.join import Labeller
 from ctrflow.config.project import Project
 from ctrflow.data.cells import DTYPES
+from ctrflow.data.companions import is_part
 from ctrflow.data.content import content_hash
 from ctrflow.data.identity import CONTENT, INPUTS, cell_hashes
 from ctrflow.data.parsed import HOURS, REJECTS, FileSummary, Input, ParsedFile, part_path, write_rows
@@ -112,9 +113,11 @@ class Parser:
         if bad_rows > self.max_bad_share * all_rows:
             share = f"{bad_rows:,} of {all_rows:,} rows are bad, more than data.max_bad_rows allows"
             raise DataError("\n".join([f"{source.path}: {share}.", *first_rejects]))
-        if not rows:
+        if not rows and (bad_rows or not is_part(PurePath(source.path).name)):
             raise DataError(f"{source.path}: the file has no rows. Remove it, or export it again.")
         hours.write_ipc(folder / HOURS)
+        if not rows:
+            return FileSummary(rows=0, clicks=0, bad_rows=0, parts=[], absent={}, checksum="", profile={})
         clicks = int(profile[reader.schema.label].total)
         impressions = int(profile[schema.impressions].total) if schema.impressions else None
         return FileSummary(

@@ -10,7 +10,7 @@ import polars as pl
 
 from ctrflow.clicks.log import JoinedLogs
 from ctrflow.config.project import Project
-from ctrflow.data.parsed import CLICKS, Input, ParsedFile, Shard, part_path, read_rows, shards_of, write_rows
+from ctrflow.data.parsed import CLICKS, Input, ParsedFile, Shard, describe, part_path, read_rows, shards_of, write_rows
 from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
 from ctrflow.data.sources import partition_values
@@ -116,8 +116,13 @@ class RunInputs:
 
     @cached_property
     def _summarised(self) -> list[ParsedFile]:
+        """The files that have rows. Some parts of an export may have none."""
         self.parse([file for file in self.files if not file.has_summary])
-        return self.files
+        filled = [file for file in self.files if file.summary.rows]
+        for role in {file.source.role for file in self.files} - {file.source.role for file in filled}:
+            empty = [file for file in self.files if file.source.role == role]
+            raise DataError(f"{describe(empty)}: there are no rows. Export them again.")
+        return filled
 
     @cached_property
     def span(self) -> Span | None:
@@ -166,7 +171,7 @@ class RunInputs:
             lacking = [file for file in in_use if name in file.summary.absent]
             if not lacking:
                 continue
-            having = [file for file in self.files if name not in file.summary.absent]
+            having = [file for file in self._summarised if name not in file.summary.absent]
             if not any(file.source.role in ("log", "train") for file in having):
                 raise DataError(lacking[0].summary.absent[name])
             first = min(having, key=lambda file: self._age(file, 0.5))

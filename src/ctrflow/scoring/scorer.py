@@ -18,6 +18,7 @@ from ctrflow.data.cells import RawColumn, convert
 from ctrflow.data.ids import to_ids
 from ctrflow.data.in_memory import Batch, Records, Rows, cell_text, column_names, from_mapping, with_keys
 from ctrflow.data.names import match_names, plain_name
+from ctrflow.data.nested import Nesting, flat_rows
 from ctrflow.data.numbers import to_numbers
 from ctrflow.data.problems import Problems
 from ctrflow.data.raw import RawBlock
@@ -56,6 +57,8 @@ class Scorer:
         ]
         self.reader = Reader(replace(schema, format=replace(schema.format, **format)), joins)
         self._decimal_mark = self.reader.schema.format.decimal_mark
+        self._missing = frozenset(self.reader.schema.format.missing)
+        self._nesting = Nesting(schema.names())
         self._columns = {column.name: column for column in schema.columns}
         self._list_columns = set(map(plain_name, schema.names("list")))
         self._match = _remembered_match(self.reader)
@@ -99,6 +102,9 @@ class Scorer:
         self.bundle.refuse_if_overwritten(self._mapped_files)
 
     def _batch(self, rows: Rows, context: Mapping[str, Any] | None) -> Batch:
+        if self._nesting:
+            rows = flat_rows(rows, self._nesting)
+            context = context and self._nesting.flat_record(context)
         if isinstance(rows, Mapping):
             rows = from_mapping(rows, self._list_columns, self._decimal_mark)
         names = column_names(rows)
@@ -168,7 +174,7 @@ class Scorer:
         cells = [record.get(key) for key in keys for record in records]
         # Most cells are text already, and a call for each would show in the latency.
         text = [cell if type(cell) is str else cell_text(cell, self._decimal_mark) for cell in cells]
-        return pa.array(text, pa.string())
+        return pa.array([None if cell and cell.strip() in self._missing else cell for cell in text], pa.string())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the bundle's files themselves, so it works anywhere."""

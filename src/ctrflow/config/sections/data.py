@@ -19,15 +19,20 @@ def _refuse_url(path: str) -> str:
 
 LocalPath = Annotated[str, AfterValidator(_refuse_url)]
 
+# MySQL, Hive and ClickHouse; Snowflake; SQL clients; pandas and NumPy; Excel. NA and None may be real values.
+MISSING_WORDS = ["\\N", "\\\\N", "NULL", "null", "(null)", "[NULL]", "<null>", "<NA>", "NaN", "nan", "#N/A"]
+
 
 class FileFormat(Section):
     columns: list[Name] | None = setting(None, "Column names, for files that have no header.")
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = setting(
+    separator: Annotated[str, Field(min_length=1, max_length=8)] | None = setting(
         None, "The separator to try first. null finds it."
     )
     encoding: str | None = setting(None, "Text encoding, such as cp1252. null is UTF-8. A byte-order mark wins.")
     quoted: bool = setting(True, 'false makes " an ordinary character.')
     decimal_comma: bool | None = setting(None, "true: 1.234,5. false: 1234.5. null finds it in files with semicolons.")
+    missing: list[Name] = setting(MISSING_WORDS, "What stands for a missing value, besides an empty cell.")
+    libsvm_fields: Count | None = setting(None, "The entries in every libsvm row, each of which is then a field.")
 
 
 class SideTable(FileFormat):

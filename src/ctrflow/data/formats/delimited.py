@@ -1,31 +1,23 @@
 """CSV and TSV."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from ctrflow.data.formats.header import csv_reader, find_header, is_number
+from ctrflow.data.formats.csv_habits import as_standard_csv, one_character, without_header_lines
+from ctrflow.data.formats.csv_records import RecordParser
+from ctrflow.data.formats.header import find_header
 from ctrflow.data.names import plain_name
 from ctrflow.data.numbers import shown_decimal_mark
 from ctrflow.data.raw import RawBlock, RawFile, Source
-from ctrflow.data.schema import MAX_CELL_BYTES
-from ctrflow.data.text import NOT_TEXT, TextBlock, has_bad_bytes, text_blocks
-
-OPEN_QUOTE = "a quote opens and does not close in its cell. Close it, or set data.quoted: false"
-
-
-@dataclass
-class _Record:
-    cells: list[str]
-    line_count: int = 1
-    problem: str | None = None
+from ctrflow.data.text import TextBlock, text_blocks
 
 
 class Delimited(RawFile):
@@ -37,13 +29,20 @@ class Delimited(RawFile):
         super().__init__(source)
         self.header = find_header(source)
         self.names = self.header.names
-        self.separator = self.header.separator
+        self.separator = one_character(self.header.separator)
         self.width = self.header.width
         self.quoted = source.request.format.quoted
         # With a label column, a row of bare separators is no event. Without, it may be one with no values.
         self.skips_empty_rows = plain_name(source.request.label) in map(plain_name, self.names)
+        self._slow_parser = RecordParser(
+            self.separator, self.quoted, self.width, self.header.number_positions, self.skips_empty_rows
+        )
         *header_lines, rest = source.head.split("\n", self.header.line_count)
         self._first_rows = rest if len(header_lines) == self.header.line_count else ""
+        self._header_line = header_lines[-1] if header_lines and self.width > 1 else ""
+
+    def guessed_settings(self) -> dict[str, object]:
+        return {"separator": self.header.separator} | ({} if self.header.line_count else {"columns": self.names})
 
     def decimal_mark(self, column: str) -> str | None:
         """A file with semicolons may be from a land of either mark. Its start decides, for all its blocks."""
@@ -63,8 +62,14 @@ class Delimited(RawFile):
             yield partial(self._parse, block, positions, wanted)
 
     def _parse(self, block: TextBlock, positions: list[int], names: list[str]) -> RawBlock:
-        raw = self._parse_regular(block, positions) or self._parse_line_by_line(block, positions)
-        raw.cells = raw.cells.rename_columns(names)
+        content = without_header_lines(block.content, self._header_line)
+        block = replace(block, content=as_standard_csv(content, self.header.separator, self.quoted))
+        raw = self._parse_regular(block, positions) or self._slow_parser.parse(block, positions)
+        columns = raw.cells.columns
+        if self.separator != self.header.separator and b'"' in content:
+            # A quoted cell may have held the long separator.
+            columns = [pc.replace_substring(column, self.separator, self.header.separator) for column in columns]
+        raw.cells = pa.table(columns, names)
         return raw
 
     def _parse_regular(self, block: TextBlock, positions: list[int]) -> RawBlock | None:
@@ -109,77 +114,3 @@ class Delimited(RawFile):
         if not self.skips_empty_rows or not all(column.null_count for column in cells.columns):
             return False
         return re.search(f'\n[{re.escape(self.separator)} "]+\n'.encode(), b"\n" + content) is not None
-
-    def _parse_line_by_line(self, block: TextBlock, positions: list[int]) -> RawBlock:
-        """For blocks with empty rows, line breaks in cells or bad rows."""
-        rows: list[list[str]] = []
-        line_numbers = []
-        problems = {}
-        empty_rows = 0
-        for number, record in self._records(block):
-            has_width = len(record.cells) == self.width
-            is_blank = not record.problem and not "".join(record.cells).strip()
-            if is_blank and not has_width:
-                continue
-            if is_blank and self.skips_empty_rows:
-                empty_rows += 1
-                continue
-            if record.problem or not has_width:
-                problems[len(rows)] = record.problem or (
-                    f"it has {len(record.cells)} cells, not {self.width}. "
-                    "Mend the row, or quote cells that hold the separator"
-                )
-                record.cells = [""] * self.width
-            rows.append(record.cells)
-            line_numbers.append(number)
-        columns = [pa.array([row[position] or None for row in rows], pa.string()) for position in positions]
-        return RawBlock(pa.table(columns, list(map(str, positions))), line_numbers, problems, empty_rows)
-
-    def _records(self, block: TextBlock) -> Iterator[tuple[int, _Record]]:
-        lines = block.lines()
-        is_ascii = block.content.isascii()
-        start = 0
-        while start < len(lines):
-            record = self._record_at(lines, start)
-            end = start + record.line_count
-            if not is_ascii and any(map(has_bad_bytes, lines[start:end])):
-                record.problem = NOT_TEXT
-            yield block.first_line + start, record
-            start = end
-
-    def _record_at(self, lines: list[str], start: int) -> _Record:
-        line = lines[start]
-        if not self.quoted or '"' not in line:
-            return _Record(line.split(self.separator))
-        cells = next(csv_reader([line + "\n"], self.separator, quoted=True))
-        if not cells[-1].endswith("\n"):
-            return _Record(cells)
-        # A quote is still open at the end of the line: a cell with line breaks, or a stray quote.
-        reader = csv_reader(_within_cell_limit(lines, start), self.separator, quoted=True, strict=True)
-        with suppress(csv.Error):
-            record = _Record(next(reader), reader.line_num)
-            if len(record.cells) == self.width and not self._look_like_rows(lines[start : start + record.line_count]):
-                return record
-        return _Record(cells, problem=OPEN_QUOTE)
-
-    def _look_like_rows(self, lines: list[str]) -> bool:
-        """Two stray quotes look like one cell, which would swallow the whole rows between them."""
-        if lines[0].count(self.separator) < self.width - 1:
-            return False
-        filled = [line for line in lines[1:] if line.strip()]
-        return 2 * sum(map(self._looks_like_a_row, filled)) >= len(filled)
-
-    def _looks_like_a_row(self, line: str) -> bool:
-        cells = line.replace('"', "").split(self.separator)
-        if len(cells) != self.width:
-            return False
-        numbers = [cells[position] for position in self.header.number_positions]
-        return not numbers or any(is_number(cell) or not cell for cell in numbers)
-
-
-def _within_cell_limit(lines: list[str], start: int) -> Iterator[str]:
-    size = 0
-    while start < len(lines) and size <= MAX_CELL_BYTES:
-        yield lines[start] + "\n"
-        size += len(lines[start]) + 1
-        start += 1

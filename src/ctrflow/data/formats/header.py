@@ -1,11 +1,13 @@
 """Find the separator and the header in the first lines of a CSV or TSV file."""
 
 import csv
+import io
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ctrflow.data.formats.csv_habits import as_standard_csv, one_character
 from ctrflow.data.names import plain_name
 from ctrflow.data.raw import Source
 from ctrflow.data.schema import MAX_LINE_CHARACTERS
@@ -13,6 +15,9 @@ from ctrflow.data.text import NOT_TEXT, has_bad_bytes
 from ctrflow.errors import DataError
 
 SEARCHED_LINES = 40
+_COMMON_SEPARATORS = [",", ";", "\t", "|"]
+# Hive's, and MovieLens's.
+_RARE_SEPARATORS = ["\x01", "::"]
 _LONGEST_NAME = 1000
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
 
@@ -43,6 +48,10 @@ def is_number(cell: str) -> bool:
     return cell.strip().lstrip("-").replace(".", "", 1).isdigit()
 
 
+def _usual_width(rows: list[_Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
 def find_header(source: Source) -> Header:
     return _Search(source).header()
 
@@ -56,11 +65,8 @@ class _Search:
         self.lines = [line + "\n" for line in source.head.split("\n", SEARCHED_LINES)[:SEARCHED_LINES]]
 
     def header(self) -> Header:
-        separator = self.format.separator or ","
+        separator = self._separator()
         rows = self._rows(separator)
-        if not any(self._fits(row.cells) for row in rows):
-            separator = self._sniff() or separator
-            rows = self._rows(separator)
         if not rows:
             raise DataError(f"{self.name}: the file is empty. Remove it, or export it again.")
         names, line_count = self._names(rows)
@@ -75,8 +81,26 @@ class _Search:
         numbers = [position for position, cells in enumerate(columns) if all(map(is_number, cells))]
         return Header(separator, names, line_count, width, numbers)
 
+    def _separator(self) -> str:
+        """The first that gives a known column: the settings' own, or else a usual one."""
+        given = self.format.separator or ","
+        for separator in dict.fromkeys([given, *_COMMON_SEPARATORS, *_RARE_SEPARATORS]):
+            if any(separator in line for line in self.lines) and self._gives_known_columns(separator, given):
+                return separator
+        return self._guess() or given
+
+    def _gives_known_columns(self, separator: str, given: str) -> bool:
+        rows = self._rows(separator)
+        # Some cell may hold a column's name between other marks. A header has as many cells as the rows below it.
+        if separator != given:
+            usual = [row for row in rows if len(row.cells) == _usual_width(rows)]
+            rows = usual if 2 * len(usual) > len(rows) else []
+        return any(self._fits(row.cells) for row in rows)
+
     def _rows(self, separator: str) -> list[_Row]:
-        reader = csv_reader(self.lines, separator, self.format.quoted)
+        content = "".join(self.lines).encode(errors="surrogateescape")
+        text = as_standard_csv(content, separator, self.format.quoted).decode(errors="surrogateescape")
+        reader = csv_reader(io.StringIO(text, newline="\n"), one_character(separator), self.format.quoted)
         return [_Row(cells, reader.line_num) for cells in reader if any(cell.strip() for cell in cells)]
 
     def _known_names(self, cells: list[str]) -> int:
@@ -91,16 +115,23 @@ class _Search:
         as_listed = listed is not None and len(listed) - len(cells) in (0, 1)
         return as_listed or self._known_names(cells) > 0
 
-    def _sniff(self) -> str | None:
+    def _guess(self) -> str | None:
+        whole_lines = [line for line in self.lines if line.strip()]
+        for separator in filter(None, [self.format.separator, *_RARE_SEPARATORS]):
+            counts = {line.count(separator) for line in whole_lines}
+            # An IPv6 address has `::` once.
+            if len(counts) == 1 and min(counts) > (1 if separator == "::" else 0):
+                return separator
+
         from clevercsv import Sniffer  # Slow to import, and most files do not need it.
 
         sample = "".join(line[:5000].rstrip("\n") + "\n" for line in self.lines)
-        dialect = Sniffer().sniff(sample.encode(errors="replace").decode(), list(",;\t|"))
+        dialect = Sniffer().sniff(sample.encode(errors="replace").decode(), _COMMON_SEPARATORS)
         return dialect.delimiter if dialect else None
 
     def _names(self, rows: list[_Row]) -> tuple[list[str], int]:
         """The column names, and how many lines precede the data."""
-        width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+        width = _usual_width(rows)
         header = rows[0]
         if not self._known_names(header.cells) == len(header.cells) == width:
             # A title may stand above the header.

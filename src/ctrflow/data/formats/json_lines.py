@@ -12,6 +12,7 @@ import polars as pl
 
 from ctrflow.data.in_memory import records_table, with_keys
 from ctrflow.data.names import match_names, plain_name
+from ctrflow.data.nested import Keys
 from ctrflow.data.raw import RawBlock, RawFile, Source
 from ctrflow.data.text import NOT_TEXT, TextBlock, has_bad_bytes, text_blocks
 from ctrflow.errors import DataError
@@ -60,38 +61,70 @@ def _other_spellings(key: str) -> list[str]:
     return patterns
 
 
+def _other_nesting(keys: Keys) -> str:
+    """A pattern for one dotted key in place of nested records, or the other way round."""
+    if len(keys) > 1:
+        return _key_pattern(".".join(keys))
+    return "(?i:" + _key_pattern(keys[0].partition(".")[0]) + r")\{"
+
+
+def _column_at(records: pl.DataFrame, keys: Keys) -> pl.Series:
+    column = records[keys[0]]
+    for key in keys[1:]:
+        column = column.struct.unnest()[key]
+    return column
+
+
 class JsonLines(RawFile):
     @classmethod
     def recognises(cls, source: Source) -> bool:
-        if re.match(r'\s*(?:\[\s*\{\s*"|\{\s*["}])', source.head):
+        if re.match(r'\s*\{\s*["}]', source.head):
             return True
         # A remark may precede the first object.
         return any(_json_object(line) for line in source.head.split("\n", 3)[:3])
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        if re.match(r'\s*\[\s*\{\s*"', source.head):
-            raise DataError(f"{source.name}: this is one JSON array. Save it as JSON Lines, one object on each line.")
-        records = [record for record in map(_json_object, source.head.split("\n")) if record is not None]
+        self.nesting = source.request.nesting
+        lines, is_whole_file = self.first_lines()
+        records = [record for record in map(_json_object, lines) if record is not None]
         if not records:
-            raise DataError(f"{source.name}: line 1 is not a JSON object. JSON Lines has one object on each line.")
-        self.lists = {key for record in records for key, value in record.items() if isinstance(value, list)}
-        keys = {key: None for record in records for key in record}
+            raise DataError(f"{source.name}: {self.unit} 1 is not a JSON object. Each row must be one.")
         self.keys_of_every_row = set(records[0]).intersection(*records)
+        places, self.lists = self._places_in(records)
+        keys = {".".join(place): place for place in places}
         # Other spellings of a wanted key, in other rows, are the same column.
         types = source.request.types
         wanted = {plain_name(name): name for name in types}
         self.names = list({key if key in types else wanted.get(plain_name(key), key): None for key in keys})
-        if not source.head_is_all:
+        if not is_whole_file:
             # A rare key may first show further down. Only a file that is seen whole can be said to lack one.
             self.names += [name for name in types if name not in match_names([name], self.names, source.name)]
-        self.spelling = {name: name for name in self.names}
+        self.places = {name: keys.get(name, (name,)) for name in self.names}
         for key in reversed(keys):
             if (name := wanted.get(plain_name(key))) and name not in keys:
-                self.spelling[name] = key
+                self.places[name] = keys[key]
+
+    def _places_in(self, records: list[dict[str, Any]]) -> tuple[list[Keys], set[Keys]]:
+        """-> where the records have values, and which of those are lists"""
+        if self.nesting:
+            found = {(keys, type(value)): None for record in records for keys, value in self.nesting.values(record)}
+        else:
+            found = {((key,), type(value)): None for record in records for key, value in record.items()}
+        # A record that is null in some rows is no column of its own.
+        parents = {keys[:depth] for keys, _ in found for depth in range(1, len(keys))}
+        places = list({keys: None for keys, _ in found if keys not in parents})
+        return places, {keys for keys, kind in found if kind is list}
+
+    def first_lines(self) -> tuple[list[str], bool]:
+        """-> the lines, and whether the file has no others"""
+        return self.source.head.split("\n"), self.source.head_is_all
+
+    def text_blocks(self, size: int) -> Iterator[TextBlock]:
+        return text_blocks(self.source.head, self.source.text, size, self.source.name)
 
     def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
-        for block in text_blocks(self.source.head, self.source.text, size, self.source.name):
+        for block in self.text_blocks(size):
             yield partial(self._parse, block, wanted)
 
     def _parse(self, block: TextBlock, wanted: list[str]) -> RawBlock:
@@ -104,31 +137,49 @@ class JsonLines(RawFile):
             return None
         if not _has_an_object_on_each_line(block):
             return None
-        keys = [self.spelling[name] for name in wanted]
-        schema = {key: pl.List(pl.String) if key in self.lists else pl.String() for key in keys}
+        places = [self.places[name] for name in wanted]
         with suppress(pl.exceptions.PolarsError):
-            frame = pl.read_ndjson(block.content, schema=schema)
-            if len(frame) == block.line_count and not self._may_be_misread(block, frame, wanted):
-                return RawBlock(frame.to_arrow().rename_columns(wanted), block.line_numbers)
+            records = pl.read_ndjson(block.content, schema=self._schema(places))
+            frame = pl.DataFrame({name: _column_at(records, self.places[name]) for name in wanted})
+            if len(frame) == block.line_count and not self._may_be_misread(block, frame):
+                return RawBlock(frame.to_arrow(), block.line_numbers)
         return None
+
+    def _schema(self, places: list[Keys], depth: int = 0) -> dict[str, pl.DataType]:
+        """Every value as text, in its records."""
+        schema: dict[str, pl.DataType] = {}
+        by_key: dict[str, list[Keys]] = {}
+        for keys in places:
+            by_key.setdefault(keys[depth], []).append(keys)
+        for key, within in by_key.items():
+            if inner := [keys for keys in within if len(keys) > depth + 1]:
+                schema[key] = pl.Struct(self._schema(inner, depth + 1))
+            else:
+                schema[key] = pl.List(pl.String) if within[0] in self.lists else pl.String()
+        return schema
 
     def _has_unread_keys(self, block: TextBlock, frame: pl.DataFrame) -> bool:
         """Searching for other spellings is slow, and needless if every key in the block is accounted for."""
         filled = sum(column.count() for column in frame)
         if filled == frame.height * frame.width:
             return False
-        unwanted = len(self.keys_of_every_row.difference(frame.columns)) * frame.height
+        read = (".".join(self.places[name]) for name in frame.columns)
+        unwanted = len(self.keys_of_every_row.difference(read)) * frame.height
         return _count(block.content, b'":') != filled + _count(block.content, b"null") + unwanted
 
-    def _may_be_misread(self, block: TextBlock, frame: pl.DataFrame, wanted: list[str]) -> bool:
+    def _may_be_misread(self, block: TextBlock, frame: pl.DataFrame) -> bool:
         may_be_respelt = self._has_unread_keys(block, frame)
         longest = frame.select(pl.col(pl.String).str.len_bytes().max().fill_null(0)).to_dict(as_series=False)
         signs = []
-        for name, column in zip(wanted, frame, strict=True):
-            key, type = _key_pattern(column.name), self.source.request.types.get(name)
+        for column in frame:
+            keys = self.places[column.name]
+            key = _key_pattern(keys[-1])
+            type = self.source.request.types.get(column.name)
             if may_be_respelt and column.has_nulls():
-                signs += _other_spellings(column.name)
-            if column.name in self.lists:
+                signs += [pattern for step in keys for pattern in _other_spellings(step)]
+            if "." in column.name and column.has_nulls():
+                signs.append(_other_nesting(keys))
+            if keys in self.lists:
                 # Polars reads a lone value as a list of one, which would hide its separators.
                 signs.append(key + r'["\d-]')
             elif type == "list":
@@ -154,7 +205,7 @@ class JsonLines(RawFile):
             record = None if has_bad_bytes(line) else _json_object(line)
             if record is None:
                 problems[len(records)] = NOT_TEXT if has_bad_bytes(line) else _NOT_AN_OBJECT
-            records.append(record or {})
+            records.append(self.nesting.flat_record(record) if record and self.nesting else record or {})
             line_numbers.append(number)
         source = self.source
         cells = records_table(with_keys(records, wanted, source.name), wanted, source.request.format.decimal_mark)

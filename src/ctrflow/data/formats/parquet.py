@@ -1,18 +1,14 @@
 """Parquet."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-from ctrflow.data.raw import RawBlock, RawFile, Source
+from ctrflow.data.formats.columnar import Columnar
+from ctrflow.data.raw import Source
 
-_BYTES_IN_A_CELL = 6
 
-
-class Parquet(RawFile):
-    unit = "row"
-
+class Parquet(Columnar):
     @classmethod
     def recognises(cls, source: Source) -> bool:
         return source.starts_with(b"PAR1") or source.path.suffix.lower() == ".parquet"
@@ -21,15 +17,20 @@ class Parquet(RawFile):
         from pyarrow import parquet  # Text files should not wait for this import.
 
         super().__init__(source)
-        # The index is at the end, so a pipe or a compressed file has to be read whole.
-        can_seek = source.path.is_file() and source.path.suffix.lower() not in (".gz", ".zst")
-        content = source.path if can_seek else pa.BufferReader(source.stream.read())
-        self.file = parquet.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
-        self.names = self.file.schema_arrow.names
+        metadata = parquet.read_metadata(source.file)
+        # Text stays as the file stores it, so that its size is known before it is spelt out.
+        self.file = parquet.ParquetFile(
+            source.file,
+            metadata=metadata,
+            read_dictionary=range(metadata.num_columns) if source.is_small else None,
+            buffer_size=1 << 16,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        self.use_schema(self.file.schema_arrow)
 
-    def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
-        row_bytes = _BYTES_IN_A_CELL * max(len(wanted), 16)
-        first_row = 1
-        for batch in self.file.iter_batches(max(256, size // row_bytes), columns=wanted, use_threads=False):
-            yield partial(RawBlock, pa.table(batch), range(first_row, first_row + len(batch)))
-            first_row += len(batch)
+    def batches(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        metadata = self.file.metadata
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            self.source.refuse_if_inflated(group.total_byte_size + group.num_rows)
+        yield from self.file.iter_batches(rows, columns=columns, use_threads=False)

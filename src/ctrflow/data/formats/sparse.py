@@ -1,7 +1,11 @@
-"""libffm and libsvm. `field:index:x` fills the list column field_N with `index:x`; libsvm's field is index % 32."""
+"""libffm and libsvm. `field:index:x` fills the list column field_N with `index:x`.
+
+libsvm has no fields. Where every row has `data.libsvm_fields` entries, an entry's place in its row is its field.
+Otherwise the field is the index modulo 32.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,9 +13,12 @@ import polars as pl
 import pyarrow as pa
 
 from ctrflow.data.raw import RawBlock, RawFile, Source
+from ctrflow.data.schema import MAX_COLUMNS
 from ctrflow.data.text import NOT_TEXT, TextBlock, has_bad_bytes, text_blocks
 
 LIBSVM_FIELDS = 32
+_ROWS_TO_TELL = 20
+_INDEX = r"(?<!\S)(\d{1,18}):"
 _SUFFIXES = {".libsvm", ".libffm", ".svm", ".ffm"}
 # A label and an index:value pair, or two such pairs.
 _FIRST_LINE = re.compile(r"\s*(?:[-+]?[\d.]+|\d+:[-+.:\w]+) +(?:qid:\d+ +)?\d+:[-+.:\w]+(?: +\d+:| *(?:#|\n|$))")
@@ -28,13 +35,24 @@ class Sparse(RawFile):
         super().__init__(source)
         self.label = source.request.label
         self.has_fields = re.search(r"\d:\d+:", source.head) is not None
-        numbers = map(int, re.findall(r"(?<!\S)(\d{1,18}):", source.head))
-        fields = {number if self.has_fields else number % LIBSVM_FIELDS for number in numbers}
-        self.names = [f"field_{number}" for number in sorted(fields)]
+        self.entries = None if self.has_fields else source.request.format.libsvm_fields
+        self.names = [f"field_{number}" for number in self._first_fields()]
         self.names += [name for name in source.request.expected if name.startswith("field_") and name not in self.names]
         first_token = source.head.split(None, 1)[0]
         if ":" not in first_token:
             self.names.insert(0, self.label)
+
+    def _first_fields(self) -> Iterable[int]:
+        if self.entries:
+            return range(min(self.entries, MAX_COLUMNS + 1))
+        numbers = map(int, set(re.findall(_INDEX, self.source.head)))
+        return sorted({number if self.has_fields else number % LIBSVM_FIELDS for number in numbers})
+
+    def guessed_settings(self) -> dict[str, object]:
+        rows = [line.partition("#")[0] for line in self.source.head.split("\n")]
+        counts = [len(re.findall(_INDEX, row)) for row in rows if row.strip()]
+        is_fixed = len(set(counts)) == 1 and len(counts) >= _ROWS_TO_TELL and counts[0] > 0
+        return {"libsvm_fields": counts[0]} if is_fixed and not self.has_fields else {}
 
     def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
         for block in text_blocks(self.source.head, self.source.text, size, self.source.name):
@@ -50,6 +68,12 @@ class Sparse(RawFile):
         sound = rows["text"].str.contains(rf"^(?:[^\s:]+|{pair})(?:[ \t]+{pair})*$")
         form = "field:index:value" if self.has_fields else "index:value"
         problems = dict.fromkeys((~sound).arg_true(), f"it is not a label followed by {form} pairs")
+        if self.entries:
+            entries = rows["text"].str.count_matches(":", literal=True)
+            for row in (sound & (entries != self.entries)).arg_true():
+                problems[row] = (
+                    f"it has {entries[row]} entries, not {self.entries}. If rows differ, set data.libsvm_fields: null"
+                )
         if not block.content.isascii():
             lines = block.lines()
             for row, number in enumerate(line_numbers):
@@ -72,6 +96,9 @@ class Sparse(RawFile):
         pairs = tokens.filter(rest.is_not_null())
         if self.has_fields:
             pairs = pairs.select("row", field=number, value=rest)
+        elif self.entries:
+            first_of_row = pl.col("row").search_sorted(pl.col("row"), "left")
+            pairs = pairs.select("row", field=pl.int_range(pl.len()) - first_of_row, value="token")
         else:
             pairs = pairs.select("row", field=number % LIBSVM_FIELDS, value="token")
         return {f"field_{key[0]}": part for key, part in pairs.partition_by("field", as_dict=True).items()}
