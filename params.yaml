@@ -4,6 +4,7 @@ data:
   valid: null                        # Your own validation rows; give with `test`.
   test: null                         # Your own test rows; give with `valid`.
   label: click                       # The label column: 0/1, -1/1, true/false or yes/no.
+  impressions: null                  # For rows of counts: the impressions. The label is then the clicks.
   positive: null                     # The label value, or values, that count as a click.
   threshold: null                    # A numeric label counts as a click from this value up.
   time: time                         # The time column. With one, the split is by time.
@@ -18,6 +19,8 @@ data:
   encoding: null                     # Text encoding, such as cp1252. null is UTF-8. A byte-order mark wins.
   quoted: true                       # false makes " an ordinary character.
   decimal_comma: null                # true: 1.234,5. false: 1234.5. null finds it in files with semicolons.
+  missing: ["\\N", "\\\\N", "NULL", "null", "(null)", "[NULL]", "<null>", "<NA>", NaN, nan, "#N/A"] # What stands for a missing value, besides an empty cell.
+  libsvm_fields: null                # The entries in every libsvm row, each of which is then a field.
 
 # The simulated log, used while data.path is null.
 simulator:
