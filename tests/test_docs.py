@@ -34,7 +34,9 @@ def test_the_commands_run(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_settings_options_and_links_exist(page):
     for block in blocks(page, "yaml"):
-        assert check_settings(parse_yaml(block, page.name)).features
+        # A block shows one topic, so it is checked as an addition to a project that has a feature already.
+        raw = parse_yaml(block, page.name)
+        assert check_settings(raw | {"features": {"price": {"kind": "numeric"}} | raw.get("features", {})}).features
     commands = app.commands
     for name, rest in re.findall(r"(?:^|`)ctrflow (\w+)([^`\n]*)`", page.read_text(), re.MULTILINE):
         known = {option for parameter in commands[name].params for option in parameter.opts}

@@ -17,7 +17,7 @@ FEATURES = {"features": {"a": {"kind": "numeric"}}}
     [
         ({"train": {"batchsize": 5}}, "train.batchsize: unknown setting. Did you mean 'batch_size'?"),
         ({"gaet": {}}, "Did you mean 'gate'?"),
-        ({"model": {"name": "deep_fm"}}, "not 'deep_fm'. Did you mean 'deepfm'?"),
+        ({"model": {"name": "deep_fm"}}, "no model 'deep_fm'. Did you mean 'deepfm'?"),
         ({"features": {"a": {"kind": "numerical"}}}, "Did you mean 'numeric'?"),
         ({"features": {"a": {"kind": "numeric", "pooling": "sum"}}}, "'pooling' is only for kind multi"),
         ({"train": {"batch_size": -1}}, "train.batch_size: Input should be greater"),

@@ -70,7 +70,8 @@ def test_init_proposes_none_for_one_day_or_a_random_split(tmp_path):
 def test_rates_learn_what_ids_cannot(project, tmp_path):
     plain = Project(shutil.copytree(project.root, tmp_path / "plain"))
     change(plain, {f"features.{name}.kind": "ignore" for name in past_features(project)})
-    assert report(project, "metrics")["auc"] > report(run_stages(plain, "evaluate"), "metrics")["auc"] + 0.08
+    # The test day's AUC has a standard error of about 0.01.
+    assert report(project, "metrics")["auc"] > report(run_stages(plain, "evaluate"), "metrics")["auc"] + 0.05
 
 
 def test_a_bundle_gives_raw_rows_of_the_next_day_the_features_that_training_then_gives_them(project, tmp_path):

@@ -31,7 +31,8 @@ def test_each_column_gets_a_kind_and_a_reason(tmp_path):
     frame = pl.DataFrame({name: values for name, (values, _) in columns.items()} | {"Clicked": rng.integers(2, size=n)})
     project = make_project(tmp_path, None, {"data.path": str(write(frame, tmp_path / "log.csv"))})
     settings = project.settings
-    assert [feature.kind for feature in settings.features.values()] == [kind for _, kind in columns.values()]
+    kinds = [feature.kind for feature in settings.features.values() if not feature.needs_time]
+    assert kinds == [kind for _, kind in columns.values()]
     assert (settings.data.label, settings.data.time, settings.data.path) == ("Clicked", "ts", "log.csv")
     assert "# row numbers" in project.params.read_text()
     with pytest.raises(UsageError, match="overwrites nothing"):

@@ -13,6 +13,7 @@ from ctrflow.bundle.contents import Lineage, Manifest, SourceFile
 from ctrflow.bundle.manifest import JUDGED, MODEL, Bundle, seal
 from ctrflow.config.project import Project
 from ctrflow.errors import RejectedError
+from ctrflow.evaluation.as_served import figures_without_position
 from ctrflow.evaluation.gate import objections
 from ctrflow.evaluation.metrics import measure
 from ctrflow.export.bundling import check_parity, try_int8, write_float_model
@@ -118,6 +119,7 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
         scorer.model = OnnxModel(folder / JUDGED / MODEL)
     scores = ordered_map(scorer.score_typed, held_out_rows(project.encoded, "test"), worker_threads())
     metrics = measure(test.labels, np.concatenate(list(scores)), test.weights)
+    metrics |= figures_without_position(layout, test, lambda rows: scorer.model.predict(rows.ids, rows.values))
     id_forms = hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test")))
     manifest = replace(manifest, precision=rounding["precision"], metrics=metrics, id_forms=id_forms, judged=judged)
     seal(folder, asdict(manifest))
