@@ -33,7 +33,11 @@ def test_format_1_weights_score_as_they_did_and_train_on_with_their_moments(name
     child, state = fit(replace(JOB, parent=parent), parent.architecture, replace(parent.recipe, max_epochs=1))
     assert np.corrcoef(child.logits(test), expected)[0, 1] > 0.99
     assert child.moments.keys() == parent.moments.keys()
-    assert all(child.moments[key] == parent.moments[key] + state.step for key in child.moments if "step" in key)
+    # A bias that batch norm takes away again is not stepped.
+    steps = {key: child.moments[key] - parent.moments[key] for key in child.moments if key.endswith(".step")}
+    assert all(
+        count == state.step or (count == 0 and ".mlp." in key and ".bias" in key) for key, count in steps.items()
+    )
 
 
 def test_fields_never_get_each_others_weights(stored):

@@ -15,14 +15,15 @@ from ctrflow.layout import Array
 from ctrflow.machine import cpu_count
 
 
-def _cells(tensor: Tensor) -> Array:
+def cells(tensor: Tensor) -> Array:
     """NumPy has no bfloat16, so the kernels take its bits."""
+    tensor = tensor.detach()
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def _gradient(leaf: Tensor) -> Array:
     """Zeros, where the model did not read this output."""
-    return _cells(torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.contiguous())
+    return cells(torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.contiguous())
 
 
 class NumbaStore:
@@ -74,7 +75,7 @@ class NumbaStore:
             *self._batch,
             *self._slots,
             *self._sizes,
-            *map(_cells, outputs),
+            *map(cells, outputs),
             self._field_sums,
         )
         # Autograd stops at these leaves, and `gradients` carries on from them.
@@ -99,7 +100,7 @@ class NumbaStore:
             self._group_slots,
             self._group_starts,
             *self._sizes,
-            _cells(self._fields),
+            cells(self._fields),
             self._field_sums,
             *map(_gradient, self._leaves),
             *results,

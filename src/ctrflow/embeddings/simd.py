@@ -35,7 +35,24 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, vector.of(_FLOAT))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: _Vector) -> Any:
+def _like(value: Any, element: Any) -> Any:
+    """The type of `element`, in as many lanes as `value` has."""
+    return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
+
+
+def _from_bfloat16(builder: Any, bits: Any) -> Any:
+    words = _like(bits, _INT32)
+    return builder.bitcast(builder.shl(builder.zext(bits, words), words(16)), _like(bits, _FLOAT))
+
+
+def _to_bfloat16(builder: Any, floats: Any) -> Any:
+    words = _like(floats, _INT32)
+    rounded = builder.add(builder.bitcast(floats, words), words(0x8000))
+    return builder.trunc(builder.lshr(rounded, words(16)), _like(floats, _INT16))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: _Vector | None = None) -> Any:
+    """Of the cell that the first two arguments name, or of a vector that starts there."""
     array, index = signature.args[:2]
     assert array.layout == "C" and array.dtype in (numba.float32, numba.uint16), array
     parts = zip(cgutils.unpack_tuple(builder, arguments[1]), index, strict=True)
@@ -43,22 +60,19 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector:
     cell = cgutils.get_item_pointer(
         context, builder, array, context.make_array(array)(context, builder, arguments[0]), places
     )
-    return builder.bitcast(cell, vector.of(context.get_data_type(array.dtype)).as_pointer())
+    return builder.bitcast(cell, vector.of(context.get_data_type(array.dtype)).as_pointer()) if vector else cell
 
 
 @_intrinsic
 def read(typing: Any, array: Any, index: Any, size: Any) -> Any:
     """The cells of a contiguous array from `index` on."""
     vector = _Vector(len(size))
-    floats, words = vector.of(_FLOAT), vector.of(_INT32)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if not vector.length:
-            return floats(None)
+            return vector.of(_FLOAT)(None)
         cells = builder.load(_address(context, builder, signature, arguments, vector), align=1)
-        if array.dtype == numba.uint16:
-            return builder.bitcast(builder.shl(builder.zext(cells, words), words(16)), floats)
-        return cells
+        return _from_bfloat16(builder, cells) if array.dtype == numba.uint16 else cells
 
     return vector(array, index, size), generate
 
@@ -66,14 +80,31 @@ def read(typing: Any, array: Any, index: Any, size: Any) -> Any:
 @_intrinsic
 def write(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cells, words = arguments[2], vector.of(_INT32)
-        if array.dtype == numba.uint16:
-            rounded = builder.add(builder.bitcast(cells, words), words(0x8000))
-            cells = builder.trunc(builder.lshr(rounded, words(16)), vector.of(_INT16))
+        cells = _to_bfloat16(builder, arguments[2]) if array.dtype == numba.uint16 else arguments[2]
         if vector.length:
             builder.store(cells, _address(context, builder, signature, arguments, vector), align=1)
 
     return numba.void(array, index, vector), generate
+
+
+@_intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """One cell, as a float32. LLVM can vectorise a loop over these by itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cell = builder.load(_address(context, builder, signature, arguments))
+        return _from_bfloat16(builder, cell) if array.dtype == numba.uint16 else cell
+
+    return numba.float32(array, index), generate
+
+
+@_intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cell = _to_bfloat16(builder, arguments[2]) if array.dtype == numba.uint16 else arguments[2]
+        builder.store(cell, _address(context, builder, signature, arguments))
+
+    return numba.void(array, index, numba.float32), generate
 
 
 @_intrinsic

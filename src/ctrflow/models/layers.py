@@ -14,6 +14,8 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
 }
+# Linear, batch norm, activation and dropout.
+MODULES_PER_LAYER = 4
 
 
 class Dropout(nn.Dropout):
@@ -43,6 +45,23 @@ class MLP(nn.Sequential):
             self.append(Dropout(settings.dropout))
             inputs = width
         self.append(nn.Linear(inputs, outputs, bias=False))
+        self._can_fuse = settings.batch_norm and settings.activation == "relu"
+
+    def forward(self, input: Tensor) -> Tensor:
+        in_cpu_step = self.training and input.is_cpu and torch.is_grad_enabled()
+        outputs: Tensor = self._fused(input) if self._can_fuse and in_cpu_step else super().forward(input)
+        return outputs
+
+    def _fused(self, input: Tensor) -> Tensor:
+        from ctrflow.models.fused.hidden_layer import hidden_layer  # A GPU host need not have Numba.
+
+        *hidden, last = self
+        for start in range(0, len(hidden), MODULES_PER_LAYER):
+            linear, norm, _, dropout = hidden[start : start + MODULES_PER_LAYER]
+            assert isinstance(linear, nn.Linear) and isinstance(norm, nn.BatchNorm1d) and isinstance(dropout, Dropout)
+            input = hidden_layer(input, linear, norm, dropout.p)
+        outputs: Tensor = last(input)
+        return outputs
 
 
 class TargetAttention(nn.Module):

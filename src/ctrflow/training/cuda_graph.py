@@ -1,13 +1,12 @@
 """Replay a training step as one CUDA graph."""
 
-import warnings
 from collections.abc import Callable
 
 import torch
 
 from ctrflow.training.batches import Batch
 
-# Libraries and the optimiser allocate in the first steps, which a graph can't hold.
+# Libraries allocate in the first steps, which a graph can't hold.
 PLAIN_RUNS = 3
 
 
@@ -22,8 +21,7 @@ class CapturedStep:
         self.runs += 1
         if self.runs <= PLAIN_RUNS:
             self.stream.wait_stream(torch.cuda.current_stream())
-            # Adam would warn that it was made for a graph and runs outside one.
-            with torch.cuda.stream(self.stream), warnings.catch_warnings(action="ignore", category=UserWarning):
+            with torch.cuda.stream(self.stream):
                 self.step(batch)
             torch.cuda.current_stream().wait_stream(self.stream)
             return

@@ -11,6 +11,7 @@ from torch.optim.swa_utils import update_bn
 
 from ctrflow.embeddings.store import STATE_COLUMNS
 from ctrflow.layout import Array, Examples, Layout
+from ctrflow.training.adam import Adam
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.batches import Batch
 from ctrflow.training.cuda_graph import CapturedStep
@@ -23,7 +24,6 @@ from ctrflow.training.recipe import Recipe
 INITIAL_VECTOR_STD = 0.001
 # First-order weights learn at this share of the vectors' rate.
 FIRST_ORDER_RATE_SCALE = 0.3
-ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 def _zeros(rows: int, columns: int, device: str) -> Tensor:
@@ -71,7 +71,7 @@ class Learner:
         # A group reads its row counts back in every step, and a user's model might too. A graph can't hold that.
         captured = not self.on_cpu and architecture.is_built_in and not isinstance(group, DistributedGroup)
         self._parameters = list(self.network.parameters())
-        self.optimizer = torch.optim.Adam(self._parameters, self._rates[2], fused=True, capturable=captured)
+        self.optimizer = Adam(self.network, self._rates[2])
         self.loss_sum = torch.zeros((), device=device)
         self.step: Callable[[Batch], None] = CapturedStep(self._step) if captured else self._step
 
@@ -83,25 +83,17 @@ class Learner:
     def scale_learning_rates(self, scale: float) -> None:
         torch.mul(self._full_rates, scale, out=self._rates)
 
-    def moments(self) -> dict[str, Tensor]:
-        """Adam's state, under names such as `bias.exp_avg`."""
-        return {
-            f"{name}.{part}": value
-            for name, parameter in self.network.named_parameters()
-            for part, value in self.optimizer.state.get(parameter, {}).items()
-        }
-
-    def load_moments(self, moments: dict[str, Tensor]) -> None:
-        for name, parameter in self.network.named_parameters():
-            if f"{name}.step" in moments:
-                state = {part: moments[f"{name}.{part}"].to(parameter.device, copy=True) for part in ADAM_STATE}
-                self.optimizer.state[parameter] = state
+    def _precision(self) -> torch.autocast:
+        return torch.autocast(self.table.device.type, torch.bfloat16, self._in_bfloat16, cache_enabled=False)
 
     def warm_up(self, examples: Examples) -> None:
         """Compile or load the kernels, so that this is not timed as training. Nothing is changed."""
         if self.on_cpu:
             ids, values = torch.tensor(examples.ids), torch.tensor(examples.values)
-            self.store.look_up(self.table, self.network.curves(), ids, values)
+            embedded = self.store.look_up(self.table, self.network.curves(), ids, values)
+            with self._precision():
+                logits = copy.deepcopy(self.network)(embedded)
+            logits.sum().backward()
             rows, gradients = self.store.gradients()
             self.store.update(self.table, rows[:0], gradients[:0], self._rates, 1)
 
@@ -110,7 +102,7 @@ class Learner:
             parameter.grad = None
         curves = self.network.curves()
         embedded = self.store.look_up(self.table, curves, batch.ids, batch.values)
-        with torch.autocast(self.table.device.type, torch.bfloat16, self._in_bfloat16, cache_enabled=False):
+        with self._precision():
             branches = self.network.branches(embedded)
         logloss, loss = self.loss.forward(branches, batch)
         workers = self.group.workers

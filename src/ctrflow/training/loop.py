@@ -149,7 +149,7 @@ class Run:
             "network": self.learner.network.state_dict(),
             "average_network": self.learner.average_network.state_dict(),
             "best_network": self.best_network,
-            "moments": self.learner.moments(),
+            "moments": self.learner.optimizer.moments(),
             "state": asdict(self.state),
         }
         with atomic(path) as draft, draft.open("wb") as file:
@@ -161,7 +161,7 @@ class Run:
             tensor.copy_(saved[name])
         self.learner.network.load_state_dict(saved["network"])
         self.learner.average_network.load_state_dict(saved["average_network"])
-        self.learner.load_moments(saved["moments"])
+        self.learner.optimizer.load_moments(saved["moments"])
         self.best_network = saved["best_network"]
         history = [Validation(**validation) for validation in saved["state"]["history"]]
         self.state = RunState(**saved["state"] | {"history": history})
@@ -270,7 +270,7 @@ class Run:
             self.recipe,
             table=learner.table.cpu().numpy(),
             network=learner.average_network.cpu(),
-            moments={name: value.cpu() for name, value in learner.moments().items()},
+            moments={name: value.cpu() for name, value in learner.optimizer.moments().items()},
             more_labels=self.job.more_labels,
         ).with_calibrations(self.state.best.calibrations)
         if model.network.position_bias:

@@ -58,4 +58,4 @@ def inherit_network(learner: Learner, parent: Trained, whole: bool) -> None:
     except RuntimeError:
         raise _refusal("its network has other layers") from None
     if whole:
-        learner.load_moments(parent.moments)
+        learner.optimizer.load_moments(parent.moments)
