@@ -116,6 +116,7 @@ gate:
   max_logloss: null                  # Highest test logloss.
   max_normalized_entropy: 0.999      # Highest logloss, as a share of the average click rate's.
   max_calibration_error: 0.25        # How far predicted over observed clicks may be from 1, beyond noise.
+  min_user_auc: null                 # Lowest per-user AUC. It needs `report.user`.
   significant: true                  # The AUC must be above 0.5 by three standard errors.
 
 # The ONNX file.

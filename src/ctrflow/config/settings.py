@@ -90,6 +90,8 @@ class Settings(Section):
             yield "data.positive and data.threshold exclude each other"
         if data.time_format and not data.time:
             yield "data.time_format needs data.time"
+        if self.gate.min_user_auc is not None and not self.report.user:
+            yield "gate.min_user_auc needs report.user, the column that names the user"
 
     def _problems_of_clicks(self) -> Iterator[str]:
         data = self.data

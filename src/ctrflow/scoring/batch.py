@@ -18,7 +18,9 @@ from ctrflow.scoring.guard import refuse
 from ctrflow.scoring.guard.sample import Draw, Sample
 from ctrflow.scoring.output import PROBABILITY, open_output
 from ctrflow.scoring.overwriting import refuse_to_overwrite_data
+from ctrflow.scoring.provenance import provenance
 from ctrflow.scoring.scorer import Scorer
+from ctrflow.scoring.staleness import stale_tables
 from ctrflow.storage.location import Location
 
 
@@ -60,6 +62,8 @@ class Summary:
             self.notes.append(f"{self.empty_rows:,} rows with no label and no values were taken for blank lines.")
         self.notes += [f"Drift: {note}." for note in scorer.guard.notes(sample)]
         self.notes += scorer.guard.lookalikes(sample)
+        if sample.out_of and (stale := stale_tables(scorer.encoder, scorer.bundle.manifest, sample.rows())):
+            self.notes.append(stale)
 
 
 def _score_block(scorer: Scorer, options: Options, source: str, parse: Callable[[], Block]) -> Scored:
@@ -139,7 +143,7 @@ def score_files(
     refuse_to_overwrite_data(scorer, files, out)
     summary = Summary()
     feed = Sample()
-    with open_output(out, options.keep) as write:
+    with open_output(out, options.keep, provenance(scorer)) as write:
         blocks = engine(scorer, files, options)
         is_streamed = out == STANDARD_STREAM
         for scored in _sampled(blocks, feed) if options.allow_drift else _guarded(scorer, blocks, feed, is_streamed):

@@ -1,7 +1,7 @@
 """Write scores as CSV or Parquet. A file appears whole or not at all."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -13,6 +13,7 @@ from ctrflow.config.paths import writing
 from ctrflow.data.in_memory import cell_text
 from ctrflow.data.sources import STANDARD_STREAM
 from ctrflow.errors import DataError, UsageError
+from ctrflow.files import json_text
 from ctrflow.storage.location import Location
 
 PROBABILITY = "probability"
@@ -43,8 +44,9 @@ def _printable(column: pl.Series) -> pl.Series:
 
 
 class _Parquet:
-    def __init__(self, path: Path, stack: ExitStack) -> None:
+    def __init__(self, path: Path, stack: ExitStack, model: Mapping[str, Any]) -> None:
         self.path = path
+        self.metadata = {f"ctrflow.{key}": str(value) for key, value in model.items() if value is not None}
         self.stack = stack
         self.writer: Any = None
         self.started = False
@@ -53,7 +55,8 @@ class _Parquet:
         from pyarrow import parquet  # CSV output should not wait for this import.
 
         if not self.started:
-            self.writer = self.stack.enter_context(parquet.ParquetWriter(self.path, table.schema, use_dictionary=False))
+            schema = table.schema.with_metadata(self.metadata)
+            self.writer = self.stack.enter_context(parquet.ParquetWriter(self.path, schema, use_dictionary=False))
             self.started = True
         try:
             self.writer.write_table(table.cast(self.writer.schema))
@@ -63,8 +66,15 @@ class _Parquet:
             ) from None
 
 
+def _note_model(out: Location, model: Mapping[str, Any]) -> None:
+    """CSV has no place for it. The name starts with a dot, so that globs and readers of the folder pass it over."""
+    with writing(out.parent / f".{out.name}.model.json") as draft:
+        draft.write_text(json_text(model) + "\n")
+
+
 @contextmanager
-def open_output(out: Location, keep: Sequence[str]) -> Iterator[Callable[[pa.Table], None]]:
+def open_output(out: Location, keep: Sequence[str], model: Mapping[str, Any]) -> Iterator[Callable[[pa.Table], None]]:
+    """`model` says which one gave the scores."""
     suffix = out.suffix.lower()
     with ExitStack() as stack:
         sink: _Csv | _Parquet
@@ -73,10 +83,12 @@ def open_output(out: Location, keep: Sequence[str]) -> Iterator[Callable[[pa.Tab
         elif out.is_dir() or suffix not in (*_SEPARATORS, ".parquet"):
             raise UsageError(f"{out}: the output must be a .csv, .tsv or .parquet file, or - for standard output.")
         elif suffix == ".parquet":
-            sink = _Parquet(stack.enter_context(writing(out)), stack)
+            sink = _Parquet(stack.enter_context(writing(out)), stack, model)
         else:
             draft = stack.enter_context(writing(out))
             sink = _Csv(stack.enter_context(draft.open("wb")), _SEPARATORS[suffix])
         yield sink.write
         if not sink.started:
             sink.write(pl.DataFrame(schema=dict.fromkeys(keep, pl.String) | {PROBABILITY: pl.Float32}).to_arrow())
+    if suffix in _SEPARATORS:
+        _note_model(out, model)

@@ -16,6 +16,7 @@ from ctrflow.bundle.manifest import Bundle
 from ctrflow.bundle.pointer import resolve, version_of
 from ctrflow.files import remove, write_text
 from ctrflow.scoring.scorer import Scorer, load
+from ctrflow.scoring.staleness import stale_tables
 from ctrflow.serving.options import ServerOptions
 from ctrflow.serving.score_log import check_loggable
 from ctrflow.storage.url import Url
@@ -113,6 +114,8 @@ class Follower:
             check_loggable(scorer)
         if scorer.bundle.manifest.lineage.simulated:
             logger.warning("Version %s was trained on simulated data.", publication.version)
+        if stale := stale_tables(scorer.encoder, scorer.bundle.manifest):
+            logger.warning("Version %s: %s", publication.version, stale)
         # The original may have been replaced since it was opened. What counts is what was copied.
         copied = Bundle(bundle.folder, scorer.manifest)
         return Publication(serial, _version(copied), copied.id)

@@ -15,6 +15,7 @@ class Gate(Section):
     max_calibration_error: Positive = setting(
         0.25, "How far predicted over observed clicks may be from 1, beyond noise."
     )
+    min_user_auc: Share | None = setting(None, "Lowest per-user AUC. It needs `report.user`.")
     significant: bool = setting(True, "The AUC must be above 0.5 by three standard errors.")
 
 

@@ -14,12 +14,14 @@ from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.output import PROBABILITY, open_output
 from ctrflow.scoring.overwriting import refuse_to_overwrite_data
+from ctrflow.scoring.provenance import provenance
 from ctrflow.scoring.ranking.exclusions import Exclusions
 from ctrflow.scoring.ranking.feed import PairFeed
 from ctrflow.scoring.ranking.inputs import Table, divide, refuse_side_with_no_input
 from ctrflow.scoring.ranking.top import Best, Job, Ranker
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.scoring.sides import Sides
+from ctrflow.scoring.staleness import stale_tables
 from ctrflow.storage.location import Location
 
 RANK = "rank"
@@ -118,7 +120,7 @@ def rank_files(
         raise UsageError(f"--keep {taken[0]}: the output has a column of that name. Rename the input's column.")
     refuse_to_overwrite_data(scorer, [*users, *items, *(path for files in options.exclude for path in files)], out)
     schema = scorer.reader.schema
-    with open_output(out, options.keep) as write, ExitStack() as stack:
+    with open_output(out, options.keep, provenance(scorer)) as write, ExitStack() as stack:
         ranking = _Ranking(scorer, Table(users, schema), Table(items, schema), options, stack)
         summary = RankSummary(items=ranking.item_count)
         unwritten: list[pa.Table] = []
@@ -134,4 +136,6 @@ def rank_files(
             advance(count)
         write(pa.concat_tables(unwritten or [_no_rows(options.keep)]))
     summary.notes += [exclusions.note() for exclusions in ranking.exclusions]
+    if stale := stale_tables(scorer.encoder, scorer.bundle.manifest):
+        summary.notes.append(stale)
     return summary
