@@ -32,6 +32,8 @@ class Field:
     """For a list that is pooled by attention: the field whose vector asks."""
     projected: int = 0
     """For a field whose vector is a linear map of a row's own numbers: how many those are."""
+    counted_by_row: bool = False
+    """Whether drift counts only a list's first item, so that its missing share is a share of the rows."""
 
     @property
     def is_ordered(self) -> bool:

@@ -43,6 +43,7 @@ class Project:
     registry = _Place("models/registry")
     state = _Place(".ctrflow")
     parsed = _Place(".ctrflow/parsed")
+    texts = _Place(".ctrflow/texts")
     checkpoints = _Place(".ctrflow/checkpoints")
     outcome = _Place(".ctrflow/outcome.json")
 

@@ -17,11 +17,13 @@ from ctrflow.data.numbers import to_numbers
 from ctrflow.data.problems import Problems
 from ctrflow.data.schema import MAX_CELL_BYTES, Column
 from ctrflow.data.times import to_times
+from ctrflow.data.vectors import to_vectors
 
 DTYPES: dict[str, pl.DataType] = {
     "text": pl.String(),
     "extra": pl.String(),
     "list": pl.List(pl.String),
+    "vector": pl.List(pl.Float32),
     "number": pl.Float64(),
     "weight": pl.Float64(),
     "count": pl.Float64(),
@@ -51,8 +53,8 @@ def convert(raw: RawColumn, by_row: dict[int, str]) -> pl.Series:
     if column.type == "extra":
         return _as_any_text(cells, raw.decimal_mark).alias(column.name)
     problems = Problems(column.name, by_row)
-    if pa.types.is_nested(cells.type) and not (column.type == "list" and is_list(cells)):
-        problem = f"column '{column.name}' holds {cells.type}. Give it kind multi or ignore"
+    if pa.types.is_nested(cells.type) and not (column.type in ("list", "vector") and is_list(cells)):
+        problem = f"column '{column.name}' holds {cells.type}. Give it kind multi, vector or ignore"
         by_row.update(dict.fromkeys(range(len(cells)), problem))
         cells = pa.nulls(len(cells), pa.string())
     if is_text(cells) and text_bytes(cells).size > MAX_CELL_BYTES:
@@ -66,12 +68,17 @@ def convert(raw: RawColumn, by_row: dict[int, str]) -> pl.Series:
 
 def _typed(cells: pa.Array, problems: Problems, column: Column, decimal_mark: str | None) -> pl.Series:
     match column.type:
+        case "text" if column.is_prose:
+            # What would be wrong with an id, such as the digits that 1e+20 has lost, is not wrong with a query.
+            return to_ids(cells, Problems(), decimal_mark)
         case "text":
             return to_ids(cells, problems, decimal_mark)
         case "number":
             return to_numbers(cells, problems, decimal_mark)
         case "list":
             return to_lists(cells, problems, column)
+        case "vector":
+            return to_vectors(cells, problems, column.length)
         case "time":
             return to_times(cells, problems, column.format)
         case "label":
@@ -109,7 +116,7 @@ def convert_all(columns: Sequence[RawColumn], by_row: dict[int, str]) -> dict[st
 
 
 def _can_be_stacked(raw: RawColumn) -> bool:
-    is_plain = raw.column.type in ("text", "number") and not raw.column.required
+    is_plain = raw.column.type in ("text", "number") and not raw.column.required and not raw.column.is_prose
     return is_plain and len(raw.cells) <= FEW_ROWS and not pa.types.is_dictionary(raw.cells.type)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 import polars_hash
 
+from ctrflow.data.vectors import filled_vectors, is_vectors, usual_length
 from ctrflow.layout import Array
 
 # Beside every parsed row.
@@ -96,11 +97,24 @@ def _number_bits(numbers: Array) -> Array:
     return rounded.view(np.uint64)
 
 
+def _vector_hashes(column: pl.Series) -> tuple[Array, Array]:
+    length = usual_length(column) or 0
+    bits = (filled_vectors(column, length) + 0.0).view(np.uint32)
+    # Each entry has an odd factor of its own, so their order counts.
+    factors = mix(np.arange(1, length + 1, dtype=np.uint64)) | np.uint64(1)
+    missing = column.is_null().to_numpy()
+    hashes = np.zeros(len(column), np.uint64)
+    hashes[~missing] = np.einsum("ij,j->i", bits, factors, dtype=np.uint64)
+    return hashes, missing
+
+
 def _value_hashes(column: pl.Series) -> tuple[Array, Array]:
     """-> a number for each value, and which values are missing. "7" as an id equals 7.0 as a number."""
     if column.dtype.is_numeric():
         numbers = column.cast(pl.Float64).to_numpy()
         return _number_bits(numbers), np.isnan(numbers)
+    if is_vectors(column):
+        return _vector_hashes(column)
     text = column.list.join("|") if column.dtype == pl.List else column
     hashes = _xxh3(text)
     missing = text.is_null().to_numpy() | np.isin(hashes, _missing_word_hashes())

@@ -40,6 +40,10 @@ _POSITION_NAME = re.compile(
     r"((ad|item|display|list|feed|banner|result|page|slot|impression|shown|served|rec)_?)?"
     r"(position|pos|posn|rank|slot)(_(index|idx|number|num|no))?"
 )
+_TEXT_NAME = re.compile(
+    r"(^|_)(text|title|headline|heading|subject|caption|description|desc|summary|abstract|snippet|body|content|copy"
+    r"|message|comment|review|query|search_terms?)(_|$)"
+)
 _CLICKS_NAME = re.compile(r"((n|num|total|sum|link|ad)_)?(clicks?|clks?|clicked|label)(_(count|cnt|sum|total))?")
 _IMPRESSIONS_NAME = re.compile(
     r"((n|num|total|sum|ad)_)?(impressions?|imprs?|imps?|views?|shows?|shown|displays?|exposures?|pv)"
@@ -58,6 +62,10 @@ def has_id_name(name: str) -> bool:
 
 def has_time_name(name: str) -> bool:
     return _TIME_NAME.search(_words(name)) is not None
+
+
+def has_text_name(name: str) -> bool:
+    return _TEXT_NAME.search(_words(name)) is not None
 
 
 def has_position_name(name: str) -> bool:

@@ -78,6 +78,9 @@ class Reader:
         joined = {name for join in joins for name in join.names}
         self._own = [column for column in schema.columns if column.type != "extra" and column.name not in joined]
         self.needed = [column.name for column in self._own if not column.optional]
+        self.own_vector_cells = sum(column.length or 0 for column in self._own)
+        self.joined_vector_cells = sum(column.length or 0 for column in schema.columns if column.name in joined)
+        """These make a typed row far larger than it is in its file."""
 
     @classmethod
     def with_side_tables(cls, schema: Schema, root: Path) -> "Reader":

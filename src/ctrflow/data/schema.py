@@ -36,7 +36,7 @@ class FileFormat:
 class Column:
     name: str
     type: str
-    """text, number, time, list, label, weight, count, or extra: optional text that no model reads."""
+    """text, number, time, list, vector, label, weight, count, or extra: optional text that no model reads."""
     required: bool = False
     """An empty cell makes its row bad."""
     format: str | None = None
@@ -46,6 +46,10 @@ class Column:
     threshold: float | None = None
     optional: bool = False
     """A table may lack the column, which then counts as empty."""
+    is_prose: bool = False
+    """Of text: it is free text, and no id."""
+    length: int | None = None
+    """Of a vector. None takes any."""
 
 
 @dataclass(frozen=True)

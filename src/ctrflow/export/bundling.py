@@ -97,7 +97,9 @@ def _moves(judged: Examples, exact: Array, rounded: Array) -> dict[str, float]:
 def try_int8(model: Trained, network: NetworkGraph, folder: Path, train: Examples, valid: Examples) -> dict[str, Any]:
     """Replace the float32 graph with an int8 one, if that moves the validation rows little enough."""
     spec = model.network.spec
-    sample = train.spread(INT8_CALIBRATION_CELLS // (model.layout.slots * max(spec.dim, 1)))
+    sample = train.spread(
+        INT8_CALIBRATION_CELLS // (model.layout.slots * max(spec.dim, 1) + model.layout.value_columns)
+    )
     quantized = quantize(network, _calibration_blocks(model, sample, network.fixed_rows or 1024))
     if quantized is None:
         return {"precision": "float32"}

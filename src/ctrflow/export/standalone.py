@@ -28,11 +28,13 @@ class EncoderGraph(Graph):
         self.vocabularies = vocabularies
         self.inputs: dict[str, onnx.ValueInfoProto] = {}
         self.places: dict[str, str] = {}
+        self.projected: list[str] = []
+        """The projected fields' columns of `values`, in order."""
 
-    def input(self, column: str, dtype: Any) -> str:
+    def input(self, column: str, dtype: Any, *shape: int) -> str:
         if column == OUTPUT:
             raise UsageError(f"The column '{OUTPUT}' has the name of the standalone file's output. Rename it.")
-        self.inputs[column] = tensor(column, dtype)
+        self.inputs[column] = tensor(column, dtype, *shape)
         return column
 
     def optional_text(self, column: str) -> str:
@@ -67,10 +69,10 @@ def write_standalone(bundle: Bundle, out: Path) -> None:
     places = graph.join([graph.op("Unsqueeze", place, [1]) for place in graph.places.values()])
     starts = [field.start for field in encoder.layout.fields]
     graph.op("Identity", graph.cast(graph.op("Add", places, starts), np.int32), name=MODEL_PREFIX + "ids")
-    if encoder.dense_features:
+    if encoder.layout.value_columns:
         shape = graph.join([graph.op("Shape", places, end=1), graph.constant([1])], axis=0)
         numbers = [graph.op("Expand", feature.onnx(graph), shape) for feature in encoder.dense_features]
-        graph.op("Identity", graph.join(numbers), name=MODEL_PREFIX + "values")
+        graph.op("Identity", graph.join([*graph.projected, *numbers]), name=MODEL_PREFIX + "values")
 
     model = onnx.compose.add_prefix(onnx.load(bundle.folder / MODEL), MODEL_PREFIX)
     graph.nodes += model.graph.node

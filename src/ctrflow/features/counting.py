@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from ctrflow.features.kinds.base import Feature
+from ctrflow.layout import Array
 
 # Most counts that are merged at once.
 MERGE_ROWS = 4_000_000
@@ -44,11 +46,29 @@ class Counts:
                 if (values := feature.values_to_count(group)) is not None
             ]
             if counts:
-                folder = self._folder_of(feature.table)
-                folder.mkdir(parents=True, exist_ok=True)
-                path = folder / f"{shard}-{number}.parquet"
-                pl.concat(counts).write_parquet(path, compression="lz4", statistics=False)
+                self._write(feature.table, f"{shard}-{number}", pl.concat(counts))
+            if (sums := feature.sums(rows)) is not None:
+                np.save(self._new_file(feature.table, f"{shard}.npy"), sums)
         return {feature.name: feature.slots_needed(rows) for feature in self.features}
+
+    def apart(self, feature: Feature) -> "Counts":
+        """Empty counts, for what a feature makes of its values, such as the words of its texts."""
+        return Counts(self.folder / f"apart-{self._folder_of(feature.table).name}", [feature])
+
+    def add_counted(self, table: str, part: int, values: pl.Series, counts: pl.Series) -> None:
+        totals = pl.DataFrame({"value": values, "count": counts}).group_by("value").sum()
+        self._write(table, str(part), totals)
+
+    def _write(self, table: str, name: str, counts: pl.DataFrame) -> None:
+        counts.write_parquet(self._new_file(table, f"{name}.parquet"), compression="lz4", statistics=False)
+
+    def _new_file(self, table: str, name: str) -> Path:
+        folder = self._folder_of(table)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / name
+
+    def total_sums(self, table: str) -> Array:
+        return np.asarray(sum(np.load(path) for path in sorted(self._folder_of(table).iterdir())))
 
     def totals(self, table: str) -> Iterator[pl.DataFrame]:
         """Each value's total, a share of the values at a time."""
@@ -58,10 +78,10 @@ class Counts:
             share = counts.filter(pl.col("value").hash(1) % passes == number) if passes > 1 else counts
             yield share.group_by("value").agg(pl.col("count").sum()).collect(engine="streaming")
 
-    def commonest(self, table: str, min_count: int, limit: int) -> pl.Series:
-        """Ties go by the text, so the result does not depend on the shards."""
+    def commonest(self, table: str, min_count: int, limit: int) -> pl.DataFrame:
+        """`value` and `count`. Ties go by the text, so the result does not depend on the shards."""
         kept: list[pl.DataFrame] = []
         for totals in self.totals(table):
             merged = pl.concat([*kept, totals.filter(pl.col("count") >= min_count)])
             kept = [merged.sort("count", "value", descending=[True, False]).head(limit)]
-        return kept[0]["value"]
+        return kept[0]

@@ -60,6 +60,7 @@ class Dataset:
     train_from: int | None
     """In a warm start, older training rows count towards the vocabulary but are not trained on again."""
     past: PastFolder | None
+    text_cache: Path
     impressions: str | None = None
     """The column that makes the rows counts."""
     piece_size: float = 1.0
@@ -159,11 +160,11 @@ class Dataset:
     def write(self, task: tuple[int, Shard, Array]) -> Array:
         """The second pass: encode a shard at its offset in each split's arrays. Returns each split's histogram."""
         number, shard, offsets = task
-        encoder = _shared_encoder(self.folder, (self.folder / DESCRIPTION).stat().st_mtime_ns)
+        encoder = _shared_encoder(self.folder, (self.folder / DESCRIPTION).stat().st_mtime_ns, self.text_cache)
         loaded = self.load(number, shard)
         histogram = Histogram(encoder.layout)
         histograms = np.stack([histogram.empty() for _ in SPLITS])
-        block_rows = max(256, ENCODE_CELLS // encoder.layout.slots)
+        block_rows = max(256, ENCODE_CELLS // encoder.layout.row_cells)
         for split, split_name in enumerate(SPLITS):
             folder = self.folder / split_name
             rows = loaded.rows.filter(loaded.encoded_split == split)
@@ -190,9 +191,11 @@ class Dataset:
 
 
 @lru_cache(maxsize=1)
-def _shared_encoder(folder: Path, version: int) -> Encoder:
+def _shared_encoder(folder: Path, version: int, text_cache: Path) -> Encoder:
     """One copy for each process, however many shards it encodes."""
-    return Encoder.load(folder)
+    encoder = Encoder.load(folder)
+    encoder.use_text_cache(text_cache)
+    return encoder
 
 
 def _write_at(path: Path, offset: int, rows: Array) -> None:

@@ -30,6 +30,9 @@ class Histogram:
         tables = {field.start: field for field in layout.fields}
         bins = np.arange(BINS, dtype=np.uint8)
         self.bin_of_row = np.concatenate([bins.repeat(bin_sizes(tables[start])) for start in sorted(tables)])
+        by_row = np.array([field.counted_by_row for field in layout.fields])[layout.slot_field]
+        is_later_slot = np.diff(layout.slot_field, prepend=-1) == 0
+        self._is_uncounted = (by_row & is_later_slot)[layout.slot_value >= 0]
 
     def empty(self) -> Array:
         return np.zeros((len(self.layout.fields), BINS), np.int64)
@@ -40,9 +43,9 @@ class Histogram:
         cells = self.bin_of_row.take(ids) + BINS * layout.slot_field
         counts = np.bincount(cells.ravel(), minlength=len(layout.fields) * BINS)
         if layout.valued_slots:
-            # Any columns of `values` past the lists' are dense inputs.
-            is_padding = values[:, : layout.valued_slots] == 0
-            counts -= np.bincount(cells[:, layout.slot_value >= 0][is_padding], minlength=len(counts))
+            # Padding has an x of 0. Any columns of `values` past the lists' are other inputs.
+            left_out = (values[:, : layout.valued_slots] == 0) | self._is_uncounted
+            counts -= np.bincount(cells[:, layout.slot_value >= 0][left_out], minlength=len(counts))
         return counts.reshape(-1, BINS)
 
 

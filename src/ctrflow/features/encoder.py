@@ -14,6 +14,8 @@ from ctrflow.features.buckets import as_float32
 from ctrflow.features.kinds import feature_from_json
 from ctrflow.features.kinds.base import Block, DenseFeature, Feature
 from ctrflow.features.kinds.position import Position
+from ctrflow.features.sentences.embedder import Embedder
+from ctrflow.features.sentences.model import SENTENCE_FILES, SentenceFiles
 from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import RESERVED, Array, Layout
@@ -60,7 +62,12 @@ def past_definitions(features: list[Feature]) -> list[Definition]:
 
 def encoder_files(folder: Path) -> list[Path]:
     """All that `Encoder.load` reads."""
-    return [folder / DESCRIPTION, folder / VOCABULARY, *sorted(folder.glob(PAST_FILES))]
+    return [
+        folder / DESCRIPTION,
+        folder / VOCABULARY,
+        *sorted(folder.glob(PAST_FILES)),
+        *sorted(folder.glob(SENTENCE_FILES)),
+    ]
 
 
 class Encoder:
@@ -78,10 +85,11 @@ class Encoder:
         self.past_tables: dict[Definition, PastTable] = {}
         self.past_until: int | None = None
         """The tables know the labels of the rows before this second."""
+        self.embedders: dict[str, Embedder] = {}
         first_slots = np.searchsorted(self.layout.slot_field, np.arange(len(features)))
         self._first_slot = {feature.name: int(slot) for feature, slot in zip(features, first_slots, strict=True)}
         self._starts = np.array([field.start for field in self.layout.fields], np.int32)[self.layout.slot_field]
-        self.dense_columns = _dense_columns(self.dense_features, self.layout.valued_slots)
+        self.dense_columns = _dense_columns(self.dense_features, self.layout.first_dense_column)
         self._choose({feature.name for feature in (*features, *dense)})
 
     def _choose(self, names: Container[str]) -> None:
@@ -154,19 +162,27 @@ class Encoder:
             vocabularies=self.vocabularies,
             past=past | self.look_up_past(unknown, column) if unknown else past,
             places_of=lambda name: places[self._first_slot[name]],
+            embedders=self.embedders,
         )
         places[self._text_slots] = self.vocabularies.places(text, self._text_tables, rows)
         for feature in self._one_by_one:
             encoded = feature.encode(block)
             slot = self._first_slot[feature.name]
             places[slot : slot + feature.slots] = encoded.places
-            if encoded.x is not None:
+            if feature.name in self.layout.projected_columns:
+                values[:, self.layout.projected_columns[feature.name]] = encoded.x
+            elif encoded.x is not None:
                 first_value = self.layout.slot_value[slot]
                 values[:, first_value : first_value + feature.slots] = encoded.x
         for dense in self._dense:
             values[:, self.dense_columns[dense.name]] = dense.numbers(block)
         places += self._starts[:, None]
         return np.ascontiguousarray(places.T), values
+
+    def use_text_cache(self, cache: Path) -> None:
+        """A project's stages and runs share the texts' vectors, so that each is computed once."""
+        for embedder in self.embedders.values():
+            embedder.use_cache(cache)
 
     def save(self, folder: Path) -> None:
         features = (*self.features, *self.dense_features)
@@ -177,7 +193,8 @@ class Encoder:
             file.write(pa.record_batch({"value": values}))
 
     @classmethod
-    def load(cls, folder: Path) -> "Encoder":
+    def load_vocabularies(cls, folder: Path) -> "Encoder":
+        """All that a warm start's parent keeps. To encode rows, use `load`."""
         features = read_features(folder)
         values = pa.ipc.open_file(pa.memory_map(str(folder / VOCABULARY))).read_all()["value"]
         spans: dict[str, slice] = {}
@@ -186,7 +203,13 @@ class Encoder:
             if feature.is_listed:
                 spans[feature.name] = slice(start, start + feature.size - RESERVED)
                 start += feature.size - RESERVED
-        encoder = cls(features, lambda table: pl.Series(values[spans[table]]))
+        return cls(features, lambda table: pl.Series(values[spans[table]]))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Encoder":
+        encoder = cls.load_vocabularies(folder)
+        models = {feature.sentence_model for feature in encoder.features if feature.sentence_model}
+        encoder.embedders = {model: Embedder(SentenceFiles(folder, model)) for model in models}
         encoder.past_until = read_past_until(folder)
         if encoder.past_until is not None:
             encoder.past_tables = {definition: PastTable.load(folder, definition) for definition in encoder.definitions}

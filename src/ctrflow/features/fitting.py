@@ -13,6 +13,7 @@ from ctrflow.features.counting import Counts
 from ctrflow.features.encoder import Encoder
 from ctrflow.features.kinds import KINDS
 from ctrflow.features.kinds.base import Feature
+from ctrflow.features.sentences.embedder import Embedder
 
 MAX_TABLE_ROWS = 2**31 - 1
 SomeFeature = TypeVar("SomeFeature", bound=Feature)
@@ -51,6 +52,8 @@ class Fitting:
     max_vocabulary: int
     parent: Encoder | None
     """The encoder of the model that a warm start goes on from."""
+    embedders: dict[str, Embedder]
+    """For each column of text that has an encoder."""
     fitted: dict[str, Feature] = field(default_factory=dict)
     vocabularies: dict[str, pl.Series] = field(default_factory=dict)
 
@@ -65,20 +68,39 @@ class Fitting:
         return self.fitted[self.fitted[name].table].size
 
     def fit_vocabulary(self, table: str) -> pl.Series:
-        """A parent's values keep their places, ahead of any new ones."""
-        values = self.counts.commonest(table, self.min_count, self.max_vocabulary)
+        self.fit_counted_vocabulary(table, self.counts)
+        return self.vocabularies[table]
+
+    def fit_counted_vocabulary(self, table: str, counts: Counts) -> pl.Series:
+        """A parent's values keep their places, ahead of any new ones. Returns the counts of the new ones."""
+        new = counts.commonest(table, self.min_count, self.max_vocabulary)
+        values = new["value"]
         if self.parent:
             old = self.parent.vocabulary(table)
-            new = values.filter(~values.is_in(old.implode()))
-            values = pl.concat([old, new]).head(max(len(old), self.max_vocabulary))
+            new = new.filter(~values.is_in(old.implode())).head(max(0, self.max_vocabulary - len(old)))
+            values = pl.concat([old, new["value"]])
         self.vocabularies[table] = values
-        return values
+        return new["count"]
 
 
-def fit_encoder(counts: Counts, longest: dict[str, int], encode: Encode, rows: int, parent: Encoder | None) -> Encoder:
+def fit_encoder(
+    counts: Counts,
+    longest: dict[str, int],
+    encode: Encode,
+    rows: int,
+    parent: Encoder | None,
+    embedders: dict[str, Embedder] | None = None,
+) -> Encoder:
     rules = chosen(encode, rows)
     fitting = Fitting(
-        counts, longest, rows, rules["min_count"], rules["numeric_buckets"], encode.max_vocabulary, parent
+        counts,
+        longest,
+        rows,
+        rules["min_count"],
+        rules["numeric_buckets"],
+        encode.max_vocabulary,
+        parent,
+        embedders or {},
     )
     for planned in counts.features:
         fitting.fitted[planned.name] = planned.fit(fitting)

@@ -25,6 +25,8 @@ from ctrflow.files import atomic
 from ctrflow.machine import ordered_map
 
 PART_BYTES = 4 * BLOCK_BYTES
+# Of a narrow log. Where a side table adds vectors to its rows, a part takes fewer of them.
+_CELLS_IN_A_ROW = 16
 
 
 def refuse_if_changed(root: Path, source: Input) -> None:
@@ -92,7 +94,8 @@ class Parser:
         if self.labeller:
             schema = schema.for_impressions(self.labeller.key)
         reader = _LenientReader(Reader(schema, self.reader.joins))
-        blocks = enumerate(reader.blocks(self.root / source.path, source.path, size=PART_BYTES))
+        size = PART_BYTES // (1 + reader.joined_vector_cells // _CELLS_IN_A_ROW)
+        blocks = enumerate(reader.blocks(self.root / source.path, source.path, size=size))
         sizes: list[int] = []
         first_rejects: list[str] = []
         profile: Profile = {}

@@ -23,6 +23,7 @@ from ctrflow.pipeline.code_hash import code_hash
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.labelling import join_logs
 from ctrflow.pipeline.parsing import PART_BYTES, Parser, refuse_if_changed
+from ctrflow.pipeline.vector_lengths import with_vector_lengths
 
 _ROLE_ORDER = ("log", "train", "valid", "test")
 
@@ -30,9 +31,9 @@ _ROLE_ORDER = ("log", "train", "valid", "test")
 class RunInputs:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.settings = project.settings
-        self.schema = Schema.of(self.settings)
         inputs = [Input(**source) for source in read_json(project.inputs)]
+        self.settings = with_vector_lengths(project, inputs)
+        self.schema = Schema.of(self.settings)
         self._side_tables = [source for source in inputs if source.role == "side"]
         # Everything but a file's own bytes and folder that decides what its parsed rows are.
         how_parsed = fingerprint(

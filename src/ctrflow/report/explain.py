@@ -52,7 +52,10 @@ def pair_strengths(scorer: Scorer, rows: pl.DataFrame) -> list[dict[str, Any]]:
     slots[:, layout.slot_value >= 0] *= values[:, : layout.valued_slots, None]
     vectors = np.add.reduceat(slots, np.unique(layout.slot_field, return_index=True)[1], axis=1)
     vectors -= vectors.mean(0)
-    names = [field.name for field in layout.fields]
+    # A projected field's vector is not in the table.
+    in_table = [place for place, field in enumerate(layout.fields) if not field.projected]
+    vectors = vectors[:, in_table]
+    names = [layout.fields[place].name for place in in_table]
     pairs = []
     for first, name in enumerate(names):
         spread = np.einsum("nk,nfk->nf", vectors[:, first], vectors[:, first + 1 :]).std(0)

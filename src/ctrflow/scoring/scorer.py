@@ -60,7 +60,7 @@ class Scorer:
         self._missing = frozenset(self.reader.schema.format.missing)
         self._nesting = Nesting(schema.names())
         self._columns = {column.name: column for column in schema.columns}
-        self._list_columns = set(map(plain_name, schema.names("list")))
+        self._list_columns = set(map(plain_name, schema.names("list", "vector")))
         self._match = _remembered_match(self.reader)
         # These stay mapped into memory, so writing into one would change the scores.
         self._mapped_files = [name for name in bundle.held if not name.endswith((".json", ".onnx", ".parquet"))]
@@ -125,7 +125,7 @@ class Scorer:
         return block.rows
 
     def _score_table(self, table: pa.Table, found: dict[str, str], allow_drift: bool) -> Array:
-        size = max(256, BLOCK_CELLS // self.encoder.layout.slots)
+        size = max(256, BLOCK_CELLS // self.encoder.layout.row_cells)
         if len(table) <= size:
             rows = self._typed(table, found)
             ids, values = self.encoder.encode(rows)

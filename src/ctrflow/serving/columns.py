@@ -34,6 +34,10 @@ def what_it_takes(column: Column) -> str:
         case "list":
             items = "id:number pairs" if column.weighted else "ids"
             return f"a list of up to {MAX_LIST_LENGTH:,} {items}, or one text with {column.separator!r} between them"
+        case "vector":
+            return f"a list of {column.length} finite numbers"
+        case "text" if column.is_prose:
+            return f"up to {MAX_CELL_BYTES >> 20} MiB of text"
         case "text":
             return f"one id, as a whole number or up to {MAX_CELL_BYTES >> 20} MiB of text"
     return f"a {column.type}"

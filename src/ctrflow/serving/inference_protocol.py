@@ -7,6 +7,7 @@ import numpy as np
 
 from ctrflow import __version__
 from ctrflow.data.names import plain_name
+from ctrflow.data.schema import Column
 from ctrflow.layout import Array
 from ctrflow.serving.candidates import Candidates, Cell, Record
 from ctrflow.serving.columns import input_columns
@@ -73,11 +74,7 @@ def model_ready(service: Service, request: Request) -> Response:
 def model_metadata(service: Service, request: Request) -> Response:
     _check_model(service, request)
     scorer = service.model.scorer
-    inputs = [
-        {"name": column.name, "datatype": "FP64" if column.type == "number" else "BYTES", "shape": [-1]}
-        for column in input_columns(scorer)
-        if column.name in scorer.columns
-    ]
+    inputs = [_tensor_of(column) for column in input_columns(scorer) if column.name in scorer.columns]
     outputs = [{"name": name, "datatype": OUTPUT_TYPES[name], "shape": [-1]} for name in _usual_outputs(service)]
     metadata = {
         "name": service.options.name,
@@ -87,6 +84,12 @@ def model_metadata(service: Service, request: Request) -> Response:
         "outputs": outputs,
     }
     return json_response(metadata)
+
+
+def _tensor_of(column: Column) -> dict[str, Any]:
+    if column.length:
+        return {"name": column.name, "datatype": "FP32", "shape": [-1, column.length]}
+    return {"name": column.name, "datatype": "FP64" if column.type == "number" else "BYTES", "shape": [-1]}
 
 
 def _usual_outputs(service: Service) -> list[str]:

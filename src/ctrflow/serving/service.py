@@ -30,7 +30,7 @@ class ServedModel:
     @classmethod
     def load(cls, publication: Publication, runtime: Path) -> "ServedModel":
         scorer = publication.load(runtime)
-        list_columns = frozenset(map(plain_name, scorer.reader.schema.names("list")))
+        list_columns = frozenset(map(plain_name, scorer.reader.schema.names("list", "vector")))
         id_columns = frozenset(map(plain_name, scorer.reader.schema.names("text")))
         return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), list_columns, id_columns)
 

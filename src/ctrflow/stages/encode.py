@@ -24,6 +24,7 @@ from ctrflow.layout import Array, Layout
 from ctrflow.past.folder import PastFolder
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.run_inputs import RunInputs
+from ctrflow.pipeline.sentences import embed_texts
 from ctrflow.pipeline.summaries import EncodedInfo, Validated
 
 logger = logging.getLogger(__name__)
@@ -75,8 +76,8 @@ def _fit(inputs: RunInputs, dataset: Dataset, warm: bool) -> tuple[list[ShardCou
     _refuse_thin_splits(np.sum([shard.by_label for shard in counted], axis=0), inputs)
     longest = {name: max(shard.longest_lists[name] for shard in counted) for name in counted[0].longest_lists}
     training_rows = sum(shard.training_rows for shard in counted)
-    parent = Encoder.load(inputs.project.parent) if warm else None
-    encoder = fit_encoder(counts, longest, settings.encode, training_rows, parent)
+    parent = Encoder.load_vocabularies(inputs.project.parent) if warm else None
+    encoder = fit_encoder(counts, longest, settings.encode, training_rows, parent, embed_texts(inputs, dataset.folder))
     remove(counts.folder)
     encoder.save(dataset.folder)
     return counted, encoder.layout, inputs.schema.for_scoring(encoder.columns, settings.positions)
@@ -113,6 +114,7 @@ def _encode(project: Project, folder: Path) -> EncodedInfo:
         keep_negatives=settings.encode.keep_negatives,
         train_from=train_from,
         past=_compute_past(inputs, folder),
+        text_cache=project.texts,
         impressions=settings.data.impressions,
         piece_size=_piece_size(inputs),
     )

@@ -113,6 +113,7 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
         rounding = try_int8(model, network, folder, train, valid)
 
     scorer = Scorer(Bundle(folder, asdict(manifest)))
+    scorer.encoder.use_text_cache(project.texts)
     judged = None
     if refitted:
         judged = _write_judged(Trained.load(project.weights, layout), folder / JUDGED, test)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ctrflow.config.project import Project
+from ctrflow.config.sections.features import TextOptions
 from ctrflow.data.content import content_hash, is_ready
 from ctrflow.data.parsed import CLICKS, Input
 from ctrflow.data.simulator import write_log
@@ -15,6 +16,7 @@ from ctrflow.errors import CtrflowError, DataError, UsageError
 from ctrflow.files import fingerprint, read_json_or, write_json, write_text
 from ctrflow.pipeline.code_hash import MODEL_STAGES, code_hash, source_hash, stage_hashes
 from ctrflow.pipeline.runner import STAGES, UNATTENDED, in_experiment
+from ctrflow.pipeline.sentence_models import encoder_version
 from ctrflow.pipeline.upstream import link_upstream, upstream_outputs
 from ctrflow.pipeline.versioning import track_raw_data
 from ctrflow.registry import commands
@@ -105,9 +107,13 @@ def _write_code_hashes(project: Project) -> None:
     project.source_hash.unlink(missing_ok=True)
     if own_model:
         write_text(project.source_hash, own_model + "\n")
+    texts = [feature for feature in project.settings.features.values() if isinstance(feature, TextOptions)]
+    encoders = [encoder_version(project, text.encoder) for text in texts if text.encoder]
     for stage, code in stage_hashes(STAGES[1:], project.state / "code.json").items():
         if own_model and stage in MODEL_STAGES:
             code = fingerprint(code, own_model)
+        if encoders and stage == "encode":
+            code = fingerprint(code, encoders)
         write_text(project.code / stage, code + "\n")
 
 

@@ -50,9 +50,12 @@ def _contest(project: Project, registry: Registry, candidate: Bundle, version: V
         return Verdict([f"{error} {OVERRIDE}"])
     if EncodedInfo.load(project.encoded).splitter != lineage.splitter:
         raise RejectedError("The candidate was not made from the encoded rows that are here now. Run `dvc repro`.")
+    challenger = Scorer(candidate)
+    for scorer in (champion, challenger):
+        scorer.encoder.use_text_cache(project.texts)
     return contest(
         champion,
-        Scorer(candidate),
+        challenger,
         held_out_rows(project.encoded, "test"),
         Examples.map(project.encoded / "test"),
         project.settings.promote,

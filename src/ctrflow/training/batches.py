@@ -48,7 +48,7 @@ class Batches:
         self.worker_size = max(2, math.ceil(min(recipe.batch_size, len(examples)) / workers))
         self.size = self.worker_size * workers
         self.steps = math.ceil(len(examples) / self.size)
-        self._window_steps = max(1, min(WINDOW_ROWS, WINDOW_CELLS // layout.slots) // self.size)
+        self._window_steps = max(1, min(WINDOW_ROWS, WINDOW_CELLS // layout.row_cells) // self.size)
         fields = [layout.fields[field] for field in layout.slot_field]
         self._id_slots = np.flatnonzero([field.kind in ("categorical", "multi") for field in fields])
         self._unknown = np.array([field.start + UNKNOWN for field in fields])

@@ -20,7 +20,7 @@ def distillation_set(job: Job, teachers: list[Trained], seed: int) -> Examples:
     """The training rows, and copies with some fields taken from other rows, labelled with the teachers' mean."""
     train, layout = job.train, job.layout
     rng = np.random.default_rng(seed)
-    count = max(len(train), min(MOST_ROWS, MOST_CELLS // layout.slots, MOST_COPIES * len(train)))
+    count = max(len(train), min(MOST_ROWS, MOST_CELLS // layout.row_cells, MOST_COPIES * len(train)))
     examples = train[np.arange(count) % len(train)]
     donors = train[rng.integers(len(train), size=count)]
 
@@ -30,6 +30,8 @@ def distillation_set(job: Job, teachers: list[Trained], seed: int) -> Examples:
     np.copyto(examples.ids, donors.ids, where=swapped)
     lists = slice(layout.valued_slots)
     np.copyto(examples.values[:, lists], donors.values[:, lists], where=swapped[:, layout.slot_value >= 0])
+    for name, columns in layout.projected_columns.items():
+        np.copyto(examples.values[:, columns], donors.values[:, columns], where=swapped_fields[:, [layout.index(name)]])
 
     scores = np.zeros((count, job.labels))
     for teacher in teachers:

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from ctrflow.embeddings.embedded import Embedded, pair_sum
 from ctrflow.embeddings.store import TableSpec
 
+# Adam moves all of a map's weights at once. Scaled by this over their number, maps of any length learn equally fast.
+GAIN = 8.0
+
 
 class Projection(nn.Module):
     """A linear map for each projected field, from its numbers to a first-order weight and a vector."""
@@ -30,13 +33,9 @@ class Projection(nn.Module):
         first_order = x.first_order
         start = 0
         for length, weights, one_hot in zip(self.lengths, self.weights, self.one_hot, strict=True):
-            # The entries have a variance of 1, so this learns at the same pace whatever the length.
-            row = x.dense[:, start : start + length] @ (weights * (GAIN * length**-0.5))
+            row = x.dense[:, start : start + length] @ (weights * (GAIN / length))
             first_order = first_order + row[:, :labels]
             fields = fields + one_hot.to(fields.dtype) * row[:, None, labels:].to(fields.dtype)
             start += length
         pairs = pair_sum(fields.float())
         return replace(x, fields=fields, first_order=first_order, pairs=pairs, dense=x.dense[:, start:])
-
-
-GAIN = 1.0

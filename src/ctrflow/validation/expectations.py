@@ -145,7 +145,7 @@ def _refuse_lost_detail(kind: str, column: Column, arguments: dict[str, Any]) ->
     """Expectations see parsed rows, where some of what the file said is gone."""
     if kind.endswith(_ABOUT_PRESENCE):
         return
-    if column.type == "list":
+    if column.type in ("list", "vector"):
         raise _refusal(kind, f"is not supported on '{column.name}'. Of a list, only its presence can be expected.")
     if column.type not in ("text", "extra") and _ABOUT_SPELLING.search(kind):
         raise _refusal(kind, f"is not supported on '{column.name}', which is read as a {column.type} and not as text.")

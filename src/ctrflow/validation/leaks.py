@@ -16,6 +16,7 @@ from ctrflow.data.counts import made_from_clicks, outcomes
 from ctrflow.data.parsed import ParsedFile, Part, describe, read_part
 from ctrflow.data.schema import Schema
 from ctrflow.data.times import DAY, HOUR
+from ctrflow.data.vectors import is_vectors
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Array
 from ctrflow.pipeline.run_inputs import RunInputs
@@ -127,6 +128,8 @@ def _sample(parts: list[Part], columns: list[str], schema: Schema, log: _Classes
     taken = []
     for part in parts:
         rows = read_part(part, [*columns, *_outcome_columns(schema)])
+        # Of a vector, only whether a row has one is judged.
+        rows = rows.with_columns(column.list.head(1) for column in rows if is_vectors(column))
         if schema.impressions:
             draws = random.binomial(outcomes(rows, schema.label, schema.impressions), rates.clip(max=1))
             row, label = np.divmod(np.arange(draws.size).repeat(draws.ravel()), 2)
@@ -143,6 +146,8 @@ def _suspects(rows: pl.DataFrame, is_time: bool) -> Iterator[_Suspect]:
         length = X.list.len().fill_null(0)
         yield from _filled_suspects(rows, length > 0, "is filled in")
         yield from _filled_suspects(rows, length == 0, "is empty")
+        if is_vectors(rows["x"]):
+            return
         yield from _value_suspects(rows, length, "has a length of")
         yield from _range_suspects(rows, length, "has a length")
         yield from _item_suspects(rows)
@@ -281,6 +286,8 @@ def _is_leak(suspect: _Suspect, found: _Classes, log: _Classes) -> bool:
 
 
 def _predicts_alone(rows: pl.DataFrame) -> str | None:
+    if is_vectors(rows["x"]):
+        return None
     score = _held_out_auc(rows["x"], rows["label"].to_numpy())
     return f"alone predicts the label with an AUC of {score:.3f}" if score >= LEAK_AUC else None
 

@@ -10,7 +10,8 @@ from ctrflow.config.sections.base import Auto, Count, Name, Portion, Positive, S
 from ctrflow.errors import suggest
 
 Length = Annotated[int, Field(ge=1, le=1000)]
-KEY_KINDS = ("categorical", "numeric", "multi", "ignore")
+KEY_KINDS = ("categorical", "numeric", "multi", "text", "ignore")
+MAX_VECTOR_LENGTH = 8192
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,35 @@ class MultiOptions(IdOptions):
         return {"separator": self.separator, "weighted": self.weighted}
 
 
+class TextOptions(FeatureOptions):
+    """Free text, such as a headline or a query."""
+
+    column_type = "text"
+
+    max_words: Annotated[int, Field(ge=1, le=500)] = setting(50, "Longer texts keep their first words.")
+    encoder: Name | None = setting(None, "A pretrained sentence model, as a hub's `owner/name` or a folder.")
+
+    def column_options(self) -> dict[str, Any]:
+        return {"is_prose": True}
+
+
+class VectorOptions(FeatureOptions):
+    """A list of floats, such as a picture's embedding."""
+
+    column_type = "vector"
+
+    length: Annotated[int, Field(ge=1, le=MAX_VECTOR_LENGTH)] | None = setting(
+        None, "Any other makes its row bad. null takes the usual length in the first rows."
+    )
+
+    def column_options(self) -> dict[str, Any]:
+        return {"length": self.length}
+
+    @property
+    def computed_columns(self) -> int:
+        return self.length or 0
+
+
 class TimeOptions(FeatureOptions):
     """A time, which gives the hour and the weekday."""
 
@@ -167,6 +197,8 @@ OPTIONS: dict[str, type[FeatureOptions]] = {
     "categorical": CategoricalOptions,
     "numeric": NumericOptions,
     "multi": MultiOptions,
+    "text": TextOptions,
+    "vector": VectorOptions,
     "time": TimeOptions,
     "cross": CrossOptions,
     "rate": RateOptions,

@@ -14,8 +14,23 @@ from ctrflow.features.kinds.multi import Multi
 from ctrflow.features.kinds.numeric import Numeric
 from ctrflow.features.kinds.position import Position
 from ctrflow.features.kinds.rate import Rate
+from ctrflow.features.kinds.text import Sentence, Words
+from ctrflow.features.kinds.vector import Vector
 
-KINDS: list[type[Feature]] = [Numeric, Rate, Categorical, Hour, Weekday, Multi, History, Cross, Position]
+KINDS: list[type[Feature]] = [
+    Numeric,
+    Rate,
+    Categorical,
+    Hour,
+    Weekday,
+    Vector,
+    Sentence,
+    Multi,
+    History,
+    Words,
+    Cross,
+    Position,
+]
 
 
 def feature_from_json(saved: dict[str, Any]) -> Feature:

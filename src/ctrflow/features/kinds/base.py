@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import polars as pl
 
 from ctrflow.errors import UsageError
+from ctrflow.features.sentences.embedder import Embedder
 from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.layout import Array, Field
 from ctrflow.past.definition import Definition
@@ -30,6 +31,8 @@ class Block:
     """Each rate's and history's values for these rows."""
     places_of: Callable[[str], Array]
     """What an earlier feature was encoded as, by its name."""
+    embedders: dict[str, Embedder]
+    """The sentence models, by their ids."""
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Encoded:
     places: Array
     """(rows,), or (slots, rows) for a list: rows of the embedding table, counted from the field's start."""
     x: Array | None = None
-    """For a list, (rows, slots): what each vector is multiplied by."""
+    """For a list, (rows, slots): what each vector is multiplied by. For a projected field, its numbers."""
 
 
 @dataclass(kw_only=True)
@@ -78,6 +81,10 @@ class Feature(ABC):
         """What fitting needs the counts of, from some training rows."""
         return None
 
+    def sums(self, rows: pl.DataFrame) -> Array | None:
+        """What fitting needs added up over all the training rows, from some of them."""
+        return None
+
     def slots_needed(self, rows: pl.DataFrame) -> int:
         return 1
 
@@ -113,6 +120,11 @@ class Feature(ABC):
     @property
     def past(self) -> Definition | None:
         """What the pipeline must compute for it from earlier rows."""
+        return None
+
+    @property
+    def sentence_model(self) -> str | None:
+        """The id of the pretrained model that it needs."""
         return None
 
     @property

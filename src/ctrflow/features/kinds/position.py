@@ -40,7 +40,7 @@ class Position(DenseFeature):
     def fit(self, fitting: "Fitting") -> Self:
         """A parent's positions keep their places, ahead of any new ones."""
         inherited = fitting.inherited(self)
-        common = fitting.counts.commonest(self.table, LEAST_ROWS, POSITION_PLACES)
+        common = fitting.counts.commonest(self.table, LEAST_ROWS, POSITION_PLACES)["value"]
         values = dict.fromkeys([*(inherited.values if inherited else []), *common])
         return replace(self, values=list(values)[: POSITION_PLACES - 1])
 

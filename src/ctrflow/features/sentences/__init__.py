@@ -1,0 +1,1 @@
+"""Pretrained sentence models: running one, and keeping its vectors so that each text is encoded once."""
