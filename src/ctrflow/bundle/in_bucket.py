@@ -6,6 +6,7 @@ short, a reader gets the old model or the new.
 """
 
 import atexit
+import json
 import os
 import shutil
 from contextlib import suppress
@@ -17,11 +18,14 @@ from typing import Any
 
 from ctrflow.bundle.manifest import MANIFEST, Bundle, checked_manifest, unusable, write_files
 from ctrflow.errors import CtrflowError, UsageError
-from ctrflow.files import atomic, file_hash, fingerprint, remove
+from ctrflow.files import atomic, file_hash, fingerprint, remove, write_json
 from ctrflow.storage.location import Location, below
 from ctrflow.storage.url import Url
+from ctrflow.storage.writing import uploaded
 
 STAGED = ".staged"
+# The names of the files that an export replaces, so that the next knows those that a killed one left.
+REPLACED = f"{STAGED}/replaced.json"
 ATTEMPTS = 5
 _fetching = Lock()
 
@@ -50,6 +54,8 @@ def _upload(bundle: Bundle, url: Url) -> None:
         write_files(folder, bundle.contents())
         for name in bundle.files:
             (staged / name).upload(folder / name)
+        with uploaded(url / REPLACED) as note:
+            write_json(note, sorted(old_files))
         (url / MANIFEST).upload(folder / MANIFEST)
         for name in old_files - {MANIFEST, *bundle.files}:
             (url / name).unlink()
@@ -61,8 +67,10 @@ def _upload(bundle: Bundle, url: Url) -> None:
 
 def _files_to_replace(url: Url) -> set[str]:
     names = {str(below(file, url)) for file in url.objects()}
-    names = {name for name in names if not name.startswith(f"{STAGED}/")}
     own = {MANIFEST, *_manifest_at(url)[0]["files"]} if MANIFEST in names else set()
+    if REPLACED in names:
+        own.update(json.loads((url / REPLACED).read_bytes()))
+    names = {name for name in names if not name.startswith(f"{STAGED}/")}
     if names - own or url.is_file():
         raise UsageError(f"{url} holds other files, which would be lost. Give a new prefix.")
     return names

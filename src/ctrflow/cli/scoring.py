@@ -67,7 +67,7 @@ def score(
     # The bundle's checksums are worked out while the libraries load.
     with lasting_objects(), ThreadPoolExecutor(1) as pool:
         opened = pool.submit(read_whole, model, lambda bundle: bundle)
-        from ctrflow.data.sources import STANDARD_STREAM, list_files
+        from ctrflow.data.sources import STANDARD_STREAM, DataFile, list_files
         from ctrflow.progress import progress
         from ctrflow.scoring.batch import Engine, Options, on_threads, score_files
         from ctrflow.scoring.scorer import Scorer
@@ -83,7 +83,7 @@ def score(
     given = {"encoding": encoding, "decimal_comma": decimal_comma}
     format = {option: value for option, value in given.items() if value is not None}
     scorer = read_whole(model, lambda bundle: Scorer(bundle, device, **format), opened.result())
-    files = []
+    files: list[DataFile] = []
     for pattern in inputs:
         files += [STANDARD_STREAM] if pattern == "-" else list_files(pattern)
     options = Options(list(dict.fromkeys(keep)), allow_drift, allow_bad_rows)

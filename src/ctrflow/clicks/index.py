@@ -13,6 +13,7 @@ from ctrflow.data.identity import mix
 from ctrflow.data.parsed import HOURS, SUMMARY, Input
 from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, Reader
 from ctrflow.data.schema import Column, FileFormat, Schema
+from ctrflow.data.sources import DataFile
 from ctrflow.data.timeline import count_hours, merge_hours
 from ctrflow.data.times import HOUR
 from ctrflow.errors import DataError
@@ -104,7 +105,7 @@ class Indexer:
     cure: str
     """What to say of a file that can't be read."""
 
-    def write(self, path: Path, name: str, folder: Path) -> None:
+    def write(self, path: DataFile, name: str, folder: Path) -> None:
         hours = _checked_hours(pl.DataFrame(schema=EVENT_TYPES))
         spans: list[tuple[int, int]] = []
         bad_rows = 0
@@ -130,7 +131,7 @@ class Indexer:
         hours.write_ipc(folder / HOURS)
         write_json(folder / SUMMARY, asdict(IndexSummary(spans, first_keys, bad_rows)))
 
-    def _blocks(self, path: Path, name: str) -> Iterator[Callable[[], Block]]:
+    def _blocks(self, path: DataFile, name: str) -> Iterator[Callable[[], Block]]:
         # An hour with no clicks may be exported as a file of no bytes.
         if not path.stat().st_size:
             return

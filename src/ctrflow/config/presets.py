@@ -1,9 +1,9 @@
 """Settings for the layouts of well-known public sets."""
 
-from pathlib import Path
 from typing import Any
 
 from ctrflow.errors import DataError
+from ctrflow.storage.location import Location
 
 _AVAZU = (
     "C1 banner_pos site_id site_domain site_category app_id app_domain app_category device_id device_ip "
@@ -15,13 +15,13 @@ def _all(kind: str, names: list[str]) -> dict[str, Any]:
     return {name: {"kind": kind} for name in names}
 
 
-def criteo(path: Path) -> dict[str, Any]:
+def criteo(path: Location) -> dict[str, Any]:
     features = _all("numeric", [f"I{i}" for i in range(1, 14)])
     features |= _all("categorical", [f"C{i}" for i in range(1, 27)])
     return {"data": {"label": "label", "columns": ["label", *features], "separator": "\t"}, "features": features}
 
 
-def avazu(path: Path) -> dict[str, Any]:
+def avazu(path: Location) -> dict[str, Any]:
     features = {"id": {"kind": "ignore"}, "hour": {"kind": "time"}, **_all("categorical", _AVAZU.split())}
     return {
         "data": {"label": "click", "time": "hour", "time_format": "YYMMDDHH", "separator": ","},
@@ -29,7 +29,7 @@ def avazu(path: Path) -> dict[str, Any]:
     }
 
 
-def movielens(path: Path) -> dict[str, Any]:
+def movielens(path: Location) -> dict[str, Any]:
     folder = path if path.is_dir() else path.parent
     if absent := [name for name in ("u.data", "u.user", "u.item", "u.genre") if not (folder / name).is_file()]:
         raise DataError(f"{folder} lacks {', '.join(absent)}. Give the folder of MovieLens-100k as --data.")

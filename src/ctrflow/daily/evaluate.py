@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import polars as pl
 
 from ctrflow.config.project import Project
+from ctrflow.data.content import hash_of
 from ctrflow.data.reader import Block, Reader
 from ctrflow.data.schema import Column
+from ctrflow.data.sources import DataFile
 from ctrflow.errors import DataError, UsageError
-from ctrflow.files import file_hash
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.measuring import Tally, Truth, learnt_until
 from ctrflow.scoring.scorer import Scorer
@@ -35,7 +35,7 @@ def _reader(scorer: Scorer, truth: Truth) -> Reader:
     return Reader(replace(schema, columns=list(columns.values()), impressions=impressions), scorer.reader.joins)
 
 
-def _blocks(scorer: Scorer, reader: Reader, path: Path) -> Iterator[pl.DataFrame]:
+def _blocks(scorer: Scorer, reader: Reader, path: DataFile) -> Iterator[pl.DataFrame]:
     if scorer.bundle.manifest.lineage.data_setting("clicks"):
         project = Project.find()
         if not (project.params.exists() and project.settings.data.clicks):
@@ -52,13 +52,13 @@ def _sound_rows(parse: Callable[[], Block]) -> pl.DataFrame:
     return block.rows
 
 
-def _is_training_file(scorer: Scorer, path: Path) -> bool:
+def _is_training_file(scorer: Scorer, path: DataFile) -> bool:
     files = scorer.bundle.manifest.lineage.files
     namesakes = [file.sha256 for file in files if file.path == path.name and file.role != "test"]
-    return bool(namesakes) and file_hash(path) in namesakes
+    return bool(namesakes) and hash_of(path) in namesakes
 
 
-def evaluate(scorer: Scorer, files: Sequence[Path]) -> Evaluation:
+def evaluate(scorer: Scorer, files: Sequence[DataFile]) -> Evaluation:
     lineage = scorer.bundle.manifest.lineage
     truth = Truth.of(lineage)
     reader = _reader(scorer, truth)
@@ -66,7 +66,7 @@ def evaluate(scorer: Scorer, files: Sequence[Path]) -> Evaluation:
     until = learnt_until(scorer)
     known_rows = 0
 
-    def counted(path: Path) -> Iterator[pl.DataFrame]:
+    def counted(path: DataFile) -> Iterator[pl.DataFrame]:
         nonlocal known_rows
         is_known = not lineage.splitter.cuts and _is_training_file(scorer, path)
         for rows in _blocks(scorer, reader, path):

@@ -17,9 +17,13 @@ _WHOLE_NAMES = re.compile(
 _PART_NAME = re.compile(r"^part-|^\d{6}_\d+|_\d+_\d+_\d+(\.|$)|(?<!\d)0{6}\d{6}(\.|$)|\d{4}_part_\d\d")
 
 
+def is_hidden(parts: Sequence[str]) -> bool:
+    return any(part.startswith(_HIDDEN) and "=" not in part for part in parts)
+
+
 def is_companion(parts: Sequence[str]) -> bool:
     """`parts` are a file's folders and name, below the folder that the user gave."""
-    if any(part.startswith(_HIDDEN) and "=" not in part for part in parts):
+    if is_hidden(parts):
         return True
     name = parts[-1].lower()
     suffixes = (*MARKER_SUFFIXES, *_UNFINISHED, *_CHECKSUMS, *_DESCRIPTIONS)

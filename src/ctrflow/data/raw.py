@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from ctrflow.data.nested import Nesting
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.text import NOT_TEXT, has_bad_bytes, open_text, read_lines
 from ctrflow.errors import DataError
+from ctrflow.storage.location import Location
 
 HEAD_CHARACTERS = 1 << 18
 _SMALL_FILE_BYTES = 1 << 23
@@ -43,7 +43,7 @@ class Request:
 class Source:
     """An open file, whose format is not known yet."""
 
-    path: Path
+    path: Location
     name: str
     """What messages call it."""
     stream: io.BufferedReader

@@ -1,6 +1,5 @@
-"""Find the files behind a path, and open one as bytes."""
+"""The data behind a path that the user gave, and the names that it goes by."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,60 +7,45 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ctrflow.config.paths import local_path
-from ctrflow.data.companions import is_companion
+from ctrflow.config.project import Project
+from ctrflow.data.listing import DataFile, data_at, files_in, place_of
+from ctrflow.data.tables.parts import TablePart
 from ctrflow.errors import DataError
+from ctrflow.storage.location import Location, locate
+
+__all__ = ["DataFile", "files_in", "place_of"]
 
 STANDARD_STREAM = Path("-")
 
 
-def _is_data(path: Path, top: Path) -> bool:
-    return path.is_file() and not is_companion(path.relative_to(top).parts)
-
-
-def files_in(folder: Path) -> list[Path]:
-    found = (folder / name for name in glob.glob("**", root_dir=folder, recursive=True))
-    return sorted(path for path in found if _is_data(path, folder))
-
-
-def _matching(pattern: Path, root: Path) -> list[Path]:
-    files = set()
-    for name in glob.glob(str(pattern), root_dir=root, recursive=True):
-        match = root / name
-        if match.is_dir():
-            files.update(files_in(match))
-        elif _is_data(match, match.parent):
-            files.add(match)
-    return sorted(files)
-
-
-def list_files(pattern: str | Path, root: Path = Path()) -> list[Path]:
-    """The data files of a file, folder or glob, in name order."""
-    given = local_path(pattern).expanduser()
-    path = root / given
-    if path.is_dir():
-        files = files_in(path)
-    elif path.exists():
-        files = [path]
-    else:
-        files = _matching(given, root)
+def list_files(pattern: str | Location, root: Path = Path()) -> list[DataFile]:
+    """The data of a file, folder, glob or lake table, on a disk or in a bucket, in name order."""
+    given = locate(pattern)
+    with reading(str(pattern)):
+        files = data_at(given.expanduser() if isinstance(given, Path) else given, root)
     if not files:
         raise DataError(f"{pattern}: no data file is there. Give a file, a folder or a glob.")
     return files
 
 
-def list_files_but(pattern: str, clicks: str, root: Path) -> list[Path]:
+def list_files_but(pattern: str, clicks: str, root: Path) -> list[DataFile]:
     """The files of impressions, whose folder may hold the click log too."""
-    click_files = {path.resolve() for path in list_files(clicks, root)}
-    files = [path for path in list_files(pattern, root) if path.resolve() not in click_files]
+    click_places = {place_of(file).resolve() for file in list_files(clicks, root)}
+    files = [file for file in list_files(pattern, root) if place_of(file).resolve() not in click_places]
     if not files:
         raise DataError(f"{pattern}: all its files are also in data.clicks.path. Give each log a path of its own.")
     return files
 
 
-def partition_values(path: Path) -> dict[str, str | None]:
-    """Columns that Hive-style folders such as day=2024-01-31 stand for."""
-    pairs = (folder.split("=", 1) for folder in path.parent.parts if "=" in folder[1:])
+def name_in(project: Project, file: DataFile) -> str:
+    place = place_of(file)
+    return project.name_of(place) if isinstance(place, Path) else str(place)
+
+
+def partition_values(file: DataFile) -> dict[str, str | None]:
+    """Columns that Hive-style folders such as day=2024-01-31 stand for. A table's own partitions are in its rows."""
+    place = file.table if isinstance(file, TablePart) else file
+    pairs = (folder.split("=", 1) for folder in place.parent.parts if "=" in folder[1:])
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 

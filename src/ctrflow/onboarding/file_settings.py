@@ -2,12 +2,12 @@
 
 from collections.abc import Container
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 
 from ctrflow.data.arrays import is_text
 from ctrflow.data.raw import Request
+from ctrflow.data.sources import DataFile
 from ctrflow.onboarding.sample import Sample, sample_files
 
 # Each may also be a real value, such as Namibia's code. In a column of numbers, it can't.
@@ -16,7 +16,7 @@ _FIRST_ROWS = 20_000
 _MOSTLY = 0.9
 
 
-def guess_and_sample(files: list[Path], request: Request, given: Container[str]) -> Sample:
+def guess_and_sample(files: list[DataFile], request: Request, given: Container[str]) -> Sample:
     """The files' first rows, read as the guesses say. `given` names the settings that the user has chosen."""
     sample = sample_files(files, request)
     guesses = {key: value for key, value in sample.settings.items() if key != "libsvm_fields" or key not in given}

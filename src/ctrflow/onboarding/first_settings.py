@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from ctrflow.config.loading import Key, assign, check_settings
-from ctrflow.config.paths import local_path
 from ctrflow.config.presets import PRESETS
 from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.settings import Settings
@@ -13,6 +12,8 @@ from ctrflow.data import simulator
 from ctrflow.data.sources import list_files, list_files_but
 from ctrflow.errors import UsageError, suggest
 from ctrflow.onboarding.draft import Draft
+from ctrflow.storage.location import locate
+from ctrflow.storage.url import Url
 
 
 def first_settings(root: Path, preset: str | None, changes: dict[Key, Any]) -> tuple[Settings, Draft]:
@@ -60,20 +61,23 @@ def _simulated_draft() -> Draft:
 
 
 def _preset_draft(preset: str, data: dict[str, Any], root: Path) -> Draft:
-    raw = PRESETS[preset](root / data["path"])
+    raw = PRESETS[preset](root / locate(data["path"]))
     # A preset may pick the log's file from the folder that was given.
     path = raw["data"].get("path", data["path"])
-    raw["data"] |= data | {"path": _stored(str(root / path), root)}
+    raw["data"] |= data | {"path": _stored(str(root / locate(path)), root)}
     _store_side_tables(raw["data"], root)
     return Draft(raw)
 
 
 def _stored(path: str, root: Path) -> str:
     """Relative to the project if it is inside it, so that clones work; otherwise absolute."""
-    absolute = Path(os.path.abspath(local_path(path).expanduser()))
+    given = locate(path)
+    if isinstance(given, Url):
+        return str(given)
+    absolute = Path(os.path.abspath(given.expanduser()))
     is_glob = any(character in path for character in "*?[")
-    if not is_glob and not absolute.exists() and (root / path).exists():
-        absolute = Path(os.path.abspath(root / path))
+    if not is_glob and not absolute.exists() and (root / given).exists():
+        absolute = Path(os.path.abspath(root / given))
     return str(absolute.relative_to(root) if absolute.is_relative_to(root) else absolute)
 
 

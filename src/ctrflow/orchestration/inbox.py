@@ -5,22 +5,22 @@ from pathlib import Path
 
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.pointer import champion_bundle
-from ctrflow.config.paths import local_path
 from ctrflow.config.project import Project
 from ctrflow.data.content import content_hash, is_ready
-from ctrflow.data.sources import files_in
+from ctrflow.data.sources import DataFile, files_in, place_of
 from ctrflow.errors import DataError
 from ctrflow.files import fingerprint, read_json_or, write_json
 from ctrflow.scoring.batch import Options, score_files
 from ctrflow.scoring.scorer import Scorer
+from ctrflow.storage.location import below, is_within, locate
 
 
 class Inbox:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.rules = project.settings.schedule
-        self.folder = project.root / local_path(self.rules.inbox)
-        self.outbox = project.root / local_path(self.rules.outbox)
+        self.folder = project.root / locate(self.rules.inbox)
+        self.outbox = project.root / locate(self.rules.outbox)
         # The inbox has no options of its own, and these may have been set since the champion was trained.
         data = project.settings.data
         given = {"encoding": data.encoding, "decimal_comma": data.decimal_comma}
@@ -30,30 +30,34 @@ class Inbox:
     def _scorer(self) -> Scorer:
         return read_whole(self.project.root, lambda bundle: Scorer(bundle, "cpu", **self.format))
 
-    def _note(self, path: Path) -> Path:
-        return self.project.state / "inbox" / f"{fingerprint(path.relative_to(self.folder))}.json"
+    def _name(self, path: DataFile) -> Path:
+        """Within the inbox, which may itself be a table."""
+        return Path(path.name) if place_of(path) == self.folder else below(place_of(path), self.folder)
+
+    def _note(self, path: DataFile) -> Path:
+        return self.project.state / "inbox" / f"{fingerprint(self._name(path))}.json"
 
     def _attempt(self) -> str:
         """What could make a refused file succeed without changing."""
         return fingerprint(champion_bundle(self.project.registry), self.rules.keep, self.format)
 
-    def _is_due(self, path: Path) -> bool:
+    def _is_due(self, path: DataFile) -> bool:
         note = read_json_or(self._note(path), {})
         if note.get("sha256") != content_hash(self.project, path):
             return True
         return "refused" in note and note["refused"] != self._attempt()
 
-    def due(self) -> list[Path]:
+    def due(self) -> list[DataFile]:
         if not champion_bundle(self.project.registry):
             return []
-        files = [path for path in files_in(self.folder) if not path.is_relative_to(self.outbox)]
+        files = [path for path in files_in(self.folder) if not is_within(place_of(path), self.outbox)]
         return [path for path in files if is_ready(path, self.rules.quiet_seconds) and self._is_due(path)]
 
-    def score(self, path: Path) -> list[str]:
+    def score(self, path: DataFile) -> list[str]:
         # Hashed first: if the file grows meanwhile, it no longer matches its note and is done again.
         note = {"sha256": content_hash(self.project, path)}
-        suffix = ".parquet" if path.suffix.lower() == ".parquet" else ".csv"
-        out = self.outbox / path.relative_to(self.folder)
+        suffix = ".parquet" if place_of(path).suffix.lower() == ".parquet" else ".csv"
+        out = self.outbox / self._name(path)
         if out.suffix != suffix:
             out = out.with_name(out.name + suffix)
         try:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from pathlib import Path
 from typing import Any
 
 from prefect import get_run_logger, task
@@ -12,6 +11,7 @@ from prefect.runtime import task_run
 from prefect.states import Completed
 
 from ctrflow.config.project import Project
+from ctrflow.data.sources import DataFile
 from ctrflow.errors import CtrflowError, RejectedError
 from ctrflow.files import read_json_or
 from ctrflow.orchestration.inbox import Inbox
@@ -71,7 +71,7 @@ def run_stage(project: Project, stage: str, unattended: bool = False) -> Any:
 
 
 @task(task_run_name="score {path.name}", **_OPTIONS)
-def score_file(inbox: Inbox, path: Path) -> None:
+def score_file(inbox: Inbox, path: DataFile) -> None:
     for line in inbox.score(path):
         get_run_logger().info(line)
 

@@ -6,15 +6,17 @@ from itertools import takewhile
 from pathlib import Path
 
 from ctrflow.config.project import Project
+from ctrflow.storage.location import locate
 
 
 def data_patterns(project: Project) -> list[str]:
-    """The files, folders and globs that the settings name."""
+    """The local files, folders and globs that the settings name."""
     data = project.settings.data
     patterns = [data.path, data.valid, data.test, *(table.path for table in data.side_tables)]
     if data.clicks:
         patterns.append(data.clicks.path)
-    return [pattern for pattern in patterns if pattern]
+    places = (locate(pattern) for pattern in patterns if pattern)
+    return [str(place) for place in places if isinstance(place, Path)]
 
 
 def place_of(project: Project, pattern: str) -> Path:

@@ -49,7 +49,7 @@ def _track(project: Project, target: Path) -> None:
     elsewhere.update(path for path in in_git if not _is_placeholder(path))
     if elsewhere:
         # DVC can't take a folder of which a part is versioned elsewhere, so it takes the other files one by one.
-        files = files_in(target) if target.is_dir() else [target]
+        files = [file for file in files_in(target) if isinstance(file, Path)] if target.is_dir() else [target]
         added = [file for file in files if not elsewhere.intersection((file, *file.parents))]
     else:
         added = [target]

@@ -2,13 +2,12 @@
 
 import pickle
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ctrflow.cluster import connect
-from ctrflow.data.sources import STANDARD_STREAM
+from ctrflow.data.sources import STANDARD_STREAM, DataFile
 from ctrflow.errors import CtrflowError, UsageError
 from ctrflow.scoring.batch import Options, Scored, scoring_jobs
 from ctrflow.scoring.scorer import Scorer
@@ -19,6 +18,7 @@ class _Worker:
         import ray
 
         self.scorer: Scorer = pickle.loads(ray.get(shipped[0]))
+        self.files: list[DataFile] = ray.get(shipped[1])
         self.options = options
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -26,13 +26,13 @@ class _Worker:
             return {"result": np.array([pickle.dumps(result)], object)}
 
         try:
-            for job in scoring_jobs(self.scorer, [Path(path) for path in batch["item"]], self.options):
+            for job in scoring_jobs(self.scorer, [self.files[number] for number in batch["item"]], self.options):
                 yield row(job())
         except CtrflowError as error:
             yield row(error)
 
 
-def on_ray(address: str | None, scorer: Scorer, files: Sequence[Path], options: Options) -> Iterator[Scored]:
+def on_ray(address: str | None, scorer: Scorer, files: Sequence[DataFile], options: Options) -> Iterator[Scored]:
     if STANDARD_STREAM in files:
         raise UsageError("--engine ray reads files that every node can see, not standard input.")
     resources = connect(address).cluster_resources()
@@ -43,10 +43,10 @@ def on_ray(address: str | None, scorer: Scorer, files: Sequence[Path], options: 
     context.enable_progress_bars = False
     on_gpus = scorer.device == "cuda"
     workers = max(1, min(len(files), int(resources.get("GPU" if on_gpus else "CPU", 1))))
-    paths = data.from_items([str(path.absolute()) for path in files], override_num_blocks=len(files))
+    numbers = data.from_items(list(range(len(files))), override_num_blocks=len(files))
     # Workers get the model itself, since its folder could be replaced while they start.
-    arguments = ([put(pickle.dumps(scorer))], options)
-    scored = paths.map_batches(
+    arguments = ([put(pickle.dumps(scorer)), put([file.absolute() for file in files])], options)
+    scored = numbers.map_batches(
         _Worker,
         fn_constructor_args=arguments,
         batch_size=None,

@@ -13,7 +13,7 @@ from ctrflow.data.formats import open_raw_file
 from ctrflow.data.names import plain_name
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
-from ctrflow.data.sources import STANDARD_STREAM
+from ctrflow.data.sources import STANDARD_STREAM, DataFile
 from ctrflow.errors import DataError, UsageError
 from ctrflow.scoring.output import PROBABILITY
 from ctrflow.scoring.scorer import Scorer
@@ -37,7 +37,7 @@ def _regular_file(path: Path, stream: object) -> os.stat_result | None:
     return None
 
 
-def _is_among(out: Location, files: Sequence[Path]) -> bool:
+def _is_among(out: Location, files: Sequence[DataFile]) -> bool:
     if isinstance(out, Url):
         return any(isinstance(file, Url) and file.resolve() == out.resolve() for file in files)
     existing = _regular_file(out, sys.stdout)
@@ -47,7 +47,7 @@ def _is_among(out: Location, files: Sequence[Path]) -> bool:
     return any(status and os.path.samestat(status, existing) for status in inputs)
 
 
-def refuse_to_overwrite_data(scorer: Scorer, files: Sequence[Path], out: Location) -> None:
+def refuse_to_overwrite_data(scorer: Scorer, files: Sequence[DataFile], out: Location) -> None:
     if out != STANDARD_STREAM:
         refuse_stored_models(out)
     if _is_among(out, files):

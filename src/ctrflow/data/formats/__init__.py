@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import IO
 
 from ctrflow.data.companions import is_part
@@ -16,10 +15,13 @@ from ctrflow.data.formats.json_lines import JsonLines
 from ctrflow.data.formats.orc import Orc
 from ctrflow.data.formats.parquet import Parquet
 from ctrflow.data.formats.sparse import Sparse
+from ctrflow.data.formats.table import TableRows
 from ctrflow.data.raw import Empty, RawFile, Request, Source
 from ctrflow.data.schema import MAX_COLUMNS
-from ctrflow.data.sources import STANDARD_STREAM, reading
+from ctrflow.data.sources import STANDARD_STREAM, DataFile, reading
+from ctrflow.data.tables.parts import TablePart
 from ctrflow.errors import DataError
+from ctrflow.storage.location import Location
 
 # The first that recognises a file reads it. Binary formats come first, and Delimited takes what is left.
 FORMATS: list[type[RawFile]] = [Parquet, Orc, Arrow, Avro, JsonArray, JsonLines, Sparse, Delimited]
@@ -36,18 +38,21 @@ _OTHER_FORMATS = [
 
 
 @contextmanager
-def open_raw_file(path: Path, name: str, request: Request) -> Iterator[RawFile]:
+def open_raw_file(path: DataFile, name: str, request: Request) -> Iterator[RawFile]:
     with ExitStack() as resources:
         with reading(name):
-            stream, plain_file = resources.enter_context(unpacked(resources.enter_context(_open(path)), name))
-            source = Source(path, name, stream, request, plain_file, resources)
-            file = _format_of(source)(source)
+            if isinstance(path, TablePart):
+                file: RawFile = TableRows(path, name, request)
+            else:
+                stream, plain_file = resources.enter_context(unpacked(resources.enter_context(_open(path)), name))
+                source = Source(path, name, stream, request, plain_file, resources)
+                file = _format_of(source)(source)
         if len(file.names) > MAX_COLUMNS:
             raise DataError(f"{name}: it has {len(file.names):,} columns, and the limit is {MAX_COLUMNS:,}.")
         yield file
 
 
-def _open(path: Path) -> IO[bytes]:
+def _open(path: Location) -> IO[bytes]:
     return open(sys.stdin.fileno(), "rb", closefd=False) if path == STANDARD_STREAM else path.open("rb")
 
 

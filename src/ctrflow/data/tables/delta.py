@@ -1,8 +1,9 @@
 """Delta Lake, through deltalake."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +13,9 @@ from ctrflow.files import fingerprint
 from ctrflow.storage.location import Location
 from ctrflow.storage.url import Url
 
-# One stream, so that rows come in the same order every time.
-_IN_ORDER = {"datafusion.execution.target_partitions": "1"}
+# So that rows come in the same order every time.
+_ONE_STREAM = {"datafusion.execution.target_partitions": "1"}
+_DESCRIPTION = ("path", "size_bytes", "num_records", "deletion_vector.", "partition.")
 
 
 def _storage_options(table: Location) -> dict[str, str] | None:
@@ -22,13 +24,30 @@ def _storage_options(table: Location) -> dict[str, str] | None:
     return {"allow_http": "true"} if isinstance(table, Url) and is_plain_http else None
 
 
-def _equals(column: str, value: object) -> str:
+def _equals(column: pa.Field, value: object) -> str:
     """In SQL, which converts the text to the column's type."""
-    name = '"' + column.replace('"', '""') + '"'
+    name = '"' + column.name.replace('"', '""') + '"'
     if value is None:
-        return f"{name} IS NULL"
+        # Delta's log takes empty text for null, and its scan does not.
+        return f"({name} IS NULL OR {name} = '')" if pa.types.is_string(column.type) else f"{name} IS NULL"
+    if isinstance(value, bool):
+        return f"{name} = {value}"
     text = str(value).replace("'", "''")
     return f"{name} = '{text}'"
+
+
+@dataclass
+class _Partition:
+    condition: str | None
+    files: list[dict[str, Any]] = field(default_factory=list)
+    """As the log describes them, each with its deletion vector: the rows of it that are deleted."""
+
+    @property
+    def rows(self) -> int | None:
+        """None, if a writer left its count out of the log."""
+        if any(file["num_records"] is None for file in self.files):
+            return None
+        return sum(file["num_records"] - (file.get("deletion_vector.cardinality") or 0) for file in self.files)
 
 
 class DeltaSnapshot(Snapshot):
@@ -41,34 +60,30 @@ class DeltaSnapshot(Snapshot):
         self._table = DeltaTable(str(table), version, _storage_options(table))
         self.version = self._table.version()
         self.schema = pa.schema(self._table.schema().to_arrow())
-        self._filters: dict[str, str | None] = {}
-        deleted = self._deleted_rows()
-        files: dict[str, list[Any]] = defaultdict(list)
-        for values, path, size in self._files():
-            name = partition_name(values.items())
-            self._filters[name] = " AND ".join(_equals(*pair) for pair in values.items()) or None
-            files[name].append((path, size, deleted.get(path.rpartition("/")[2])))
-        table_id = self._table.metadata().id
-        self.partitions = {name: fingerprint(table_id, str(self.schema), sorted(files[name])) for name in sorted(files)}
+        self._partitions = self._find_partitions()
+        identity = [self._table.metadata().id, str(self.schema)]
+        self.partitions = {
+            name: fingerprint(identity, sorted(partition.files, key=itemgetter("path")))
+            for name, partition in sorted(self._partitions.items())
+        }
 
-    def _files(self) -> Iterator[tuple[dict[str, object], str, int]]:
-        """Each live file's partition values, path and size."""
-        columns = self._table.metadata().partition_columns
+    def _find_partitions(self) -> dict[str, _Partition]:
         actions = pa.table(self._table.get_add_actions(flatten=True))
-        for file in actions.select(["path", "size_bytes", *(f"partition.{name}" for name in columns)]).to_pylist():
-            yield {name: file[f"partition.{name}"] for name in columns}, file["path"], file["size_bytes"]
-
-    def _deleted_rows(self) -> dict[str, str]:
-        """A deletion vector deletes rows and leaves their file as it is. A hash of each, by that file's name."""
-        deleted = {}
-        for batch in pa.RecordBatchReader.from_stream(self._table.deletion_vectors()):
-            for path, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-                positions = (~kept.values.to_numpy(zero_copy_only=False)).nonzero()[0]
-                deleted[path.rpartition("/")[2]] = fingerprint(positions.tolist())
-        return deleted
+        described = [name for name in actions.column_names if name.startswith(_DESCRIPTION)]
+        partitions: dict[str, _Partition] = {}
+        columns = self._table.metadata().partition_columns
+        for file in actions.select(described).to_pylist():
+            values = [(column, file[f"partition.{column}"]) for column in columns]
+            condition = " AND ".join(_equals(self.schema.field(column), value) for column, value in values)
+            partitions.setdefault(partition_name(values), _Partition(condition or None)).files.append(file)
+        return partitions
 
     def batches(self, partition: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        rows = self._table.scan(columns, self._filters[partition], _IN_ORDER)
+        wanted = self._partitions[partition]
         schema = pa.schema([self.schema.field(name) for name in columns])
-        for batch in pa.RecordBatchReader.from_stream(rows):
+        rows = 0
+        for batch in pa.RecordBatchReader.from_stream(self._table.scan(columns, wanted.condition, _ONE_STREAM)):
+            rows += len(batch)
             yield batch.cast(schema)  # The scan gives text as views, and partition values as dictionaries.
+        if wanted.rows not in (None, rows):
+            raise ValueError(f"its log has {wanted.rows:,} rows where {rows:,} were found")

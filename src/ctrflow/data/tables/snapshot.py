@@ -33,7 +33,7 @@ class Snapshot(ABC):
 
     @abstractmethod
     def batches(self, partition: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        """The live rows, oldest file first."""
+        """The live rows. A table has no order of its own, but one snapshot always gives the same."""
 
     @classmethod
     @contextmanager

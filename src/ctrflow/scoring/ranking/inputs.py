@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -13,7 +12,7 @@ from ctrflow.data.names import match_names
 from ctrflow.data.raw import Request
 from ctrflow.data.reader import Block, Reader
 from ctrflow.data.schema import FileFormat, Schema
-from ctrflow.data.sources import partition_values
+from ctrflow.data.sources import DataFile, partition_values
 from ctrflow.errors import DataError, UsageError, suggest
 
 # Small, since a block of users is held while all its pairs are scored.
@@ -24,7 +23,7 @@ BLOCK_BYTES = 1 << 18
 class Table:
     """The files behind one option. The first one's columns count."""
 
-    files: Sequence[Path]
+    files: Sequence[DataFile]
     schema: Schema
     """The model's."""
 

@@ -1,0 +1,182 @@
+"""Lake tables give exactly their live rows, at one snapshot."""
+
+import json
+import struct
+import zlib
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
+from pyroaring import BitMap64
+
+from ctrflow.data.content import hash_of
+from ctrflow.data.sources import list_files
+from ctrflow.errors import DataError
+from tests.helpers import read, write
+
+
+class Delta:
+    def __init__(self, place, tmp_path, partition_by=None):
+        self.place = str(place)
+        self.partition_by = partition_by
+        self.options = {"allow_http": "true"} if "://" in self.place else None
+
+    def open(self):
+        return DeltaTable(self.place, storage_options=self.options)
+
+    def append(self, rows):
+        write_deltalake(self.place, rows, mode="append", partition_by=self.partition_by, storage_options=self.options)
+
+    def delete(self, condition):
+        self.open().delete(condition)
+
+    def compact(self):
+        assert self.open().optimize.compact()["numFilesRemoved"]
+
+    def version(self):
+        return self.open().version()
+
+
+class Iceberg:
+    def __init__(self, place, tmp_path, partition_by=None):
+        self.place = str(place)
+        self.partition_by = partition_by
+        self.uri = f"sqlite:///{tmp_path}/catalog.db"
+        self.catalog = SqlCatalog("lake", uri=self.uri, **{"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"})
+        self.catalog.create_namespace("ads")
+        self.table = None
+
+    def append(self, rows):
+        rows = rows.to_arrow()
+        if not self.table:
+            self.table = self.catalog.create_table("ads.log", rows.schema, location=self.place)
+            if self.partition_by:
+                self.table.update_spec().add_identity(self.partition_by).commit()
+        self.table.append(rows)
+
+    def delete(self, condition):
+        self.table.delete(condition)
+
+    def compact(self):
+        """pyiceberg has no compaction of its own. This too writes the same rows to fewer files, in another order."""
+        rows = self.table.scan().to_arrow()
+        self.table.overwrite(rows.take(np.arange(len(rows))[::-1]))
+
+    def version(self):
+        return self.table.current_snapshot().snapshot_id
+
+
+both_formats = pytest.mark.parametrize("format", [Delta, Iceberg])
+
+
+def numbered(start, end):
+    numbers = pl.int_range(start, end, eager=True)
+    return pl.DataFrame({"n": numbers, "side": (numbers % 3).replace_strict({0: "a/'b", 1: "c", 2: None})})
+
+
+def live(path):
+    rows = pl.concat(read(part, {"n": "number", "side": "text"}) for part in list_files(path))
+    return rows.cast({"n": pl.Int64}).sort("n").rows()
+
+
+@both_formats
+@pytest.mark.parametrize(("where", "partition_by"), [("disk", None), ("disk", "side"), ("bucket", None)])
+def test_a_table_gives_its_live_rows_at_each_version(format, where, partition_by, tmp_path, bucket):
+    table = format(tmp_path / "log" if where == "disk" else f"{bucket.url}/log", tmp_path, partition_by)
+    table.append(numbered(0, 10))
+    first = table.version()
+    pinned = list_files(table.place)
+    table.append(numbered(10, 20))
+    assert live(table.place) == numbered(0, 20).rows()
+    hashes = list(map(hash_of, list_files(table.place)))
+    table.compact()
+    assert live(table.place) == numbered(0, 20).rows()
+    assert list(map(hash_of, list_files(table.place))) == hashes
+    table.delete("n < 4")
+    assert live(table.place) == numbered(4, 20).rows()
+    assert set(map(hash_of, list_files(table.place))).isdisjoint(hashes)
+    assert live(f"{table.place}@{first}") == numbered(0, 10).rows()
+    assert sum(len(read(part, {"n": "number"})) for part in pinned) == 10
+    with pytest.raises(DataError, match="can't read version 99"):
+        list_files(f"{table.place}@99")
+
+
+@pytest.mark.parametrize("values", [[True, False, None], ["", "é%", None], [date(2024, 1, 31), None], [0.1, 2.0]])
+def test_delta_partitions_of_any_type_lose_no_row(tmp_path, values):
+    rows = pa.table({"Odd name": values, "n": range(len(values))})
+    write_deltalake(tmp_path, rows, partition_by=["Odd name"])
+    assert sorted(n for part in list_files(tmp_path) for n in read(part, {"n": "number"})["n"]) == [*range(len(values))]
+
+
+def delete_by_vector(table, positions):
+    """As Spark does, and deltalake does not: the file stays, and the log names the rows of it that are gone."""
+    logs = sorted((table / "_delta_log").glob("*.json"))
+    actions = [json.loads(line) for line in logs[-1].read_text().splitlines()]
+    add = next(action["add"] for action in actions if "add" in action)
+    bitmap = struct.pack("<I", 1681511377) + BitMap64(positions).serialize()
+    file = table / f"vector-{len(logs)}.bin"
+    file.write_bytes(b"\x01" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+    vector = {"storageType": "p", "pathOrInlineDv": file.as_uri(), "offset": 1}
+    vector |= {"sizeInBytes": len(bitmap), "cardinality": len(positions)}
+    commit = [{"remove": add | {"deletionTimestamp": 1}}, {"add": add | {"deletionVector": vector}}]
+    logs[-1].with_name(f"{len(logs):020}.json").write_text("\n".join(map(json.dumps, commit)))
+
+
+def test_deletion_vectors_are_applied(tmp_path):
+    write_deltalake(tmp_path, numbered(0, 10), configuration={"delta.enableDeletionVectors": "true"})
+    stamp = list_files(tmp_path)[0].stamp
+    delete_by_vector(tmp_path, [0, 1, 2])
+    assert live(tmp_path) == numbered(3, 10).rows()
+    assert list_files(tmp_path)[0].stamp != stamp
+
+
+def test_an_iceberg_table_is_found_in_its_catalog_or_by_a_metadata_file(tmp_path, monkeypatch):
+    table = Iceberg(tmp_path / "log", tmp_path)
+    table.append(numbered(0, 5))
+    older = table.table.metadata_location
+    table.append(numbered(5, 9))
+    assert live(older) == numbered(0, 5).rows()
+    # A commit that lost a race leaves a metadata file with the winner's number.
+    newest = max((tmp_path / "log/metadata").glob("*.metadata.json"))
+    newest.with_name(f"{newest.name[:5]}-0000.metadata.json").write_text("{}")
+    with pytest.raises(DataError, match="only its catalog knows"):
+        list_files(table.place)
+    monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", table.uri)
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", type(__import__("pyiceberg.catalog").catalog._ENV_CONFIG)())
+    assert live("iceberg://lake/ads.log") == numbered(0, 9).rows()
+
+
+@pytest.mark.parametrize(
+    ("format", "sign"),
+    [
+        ("Apache Hudi", ".hoodie/hoodie.properties"),
+        ("Apache Paimon", "snapshot/snapshot-1"),
+        ("Lance", "_versions/1.manifest"),
+        ("Hive ACID", "day=1/delta_0000001_0000001_0000/bucket_00000"),
+    ],
+)
+def test_a_table_of_another_format_is_refused_by_name(tmp_path, bucket, format, sign):
+    for name in (f"lake/log/{sign}", "lake/log/day=1/a.parquet"):
+        bucket.put(name, b"x")
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x")
+    for top in (tmp_path, bucket.url):
+        for pattern in ("lake", "lake/log", "lake/log/day=1", "lake/log/*/*"):
+            with pytest.raises(DataError, match=f"a table of {format}, which ctrflow can't read"):
+                list_files(f"{top}/{pattern}")
+
+
+@both_formats
+def test_a_table_is_never_read_as_a_heap_of_files(format, tmp_path):
+    table = format(tmp_path / "lake/log", tmp_path, "side")
+    table.append(numbered(0, 9))
+    table.delete("n < 3")
+    write(numbered(9, 12), tmp_path / "lake/more.csv")
+    assert live(tmp_path / "lake") == live(tmp_path / "lake/*") == numbered(3, 12).rows()
+    for inside in (tmp_path / "lake/log/**/*.parquet", next((tmp_path / "lake").rglob("side=c"))):
+        with pytest.raises(DataError, match="Give the table's own folder"):
+            list_files(inside)
