@@ -8,8 +8,16 @@ from pathlib import Path
 import click
 
 from ctrflow.cli.options import PATH
+from ctrflow.cli.proposal import ask_for_outcomes, print_proposal
 from ctrflow.config.project import Project
+from ctrflow.errors import UsageError
 from ctrflow.machine import lasting_objects
+
+
+def _only_one(context: click.Context, option: click.Parameter, labels: tuple[str, ...]) -> str | None:
+    if len(labels) > 1:
+        raise UsageError(f"--label is given twice. To predict another too: --set data.more_labels.{labels[1]}={{}}.")
+    return labels[0] if labels else None
 
 
 @click.command()
@@ -17,14 +25,20 @@ from ctrflow.machine import lasting_objects
 @click.option("--data", "path", metavar="PATH", help="A file, folder or glob. Default: simulated data.")
 @click.option("--valid", metavar="PATH", help="Your own validation rows.")
 @click.option("--test", metavar="PATH", help="Your own test rows.")
-@click.option("--label", metavar="COL", help="The label column.")
+@click.option("--label", metavar="COL", multiple=True, callback=_only_one, help="The label column.")
 @click.option("--impressions", metavar="COL", help="For rows of counts: the impressions. The label is the clicks.")
 @click.option("--time", metavar="COL", help="The time column, to split by.")
 @click.option("--clicks", metavar="PATH", help="A log of clicks, if the data has no label column.")
 @click.option("--preset", metavar="criteo|avazu|movielens", help="A well-known layout.")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any setting; may repeat.")
+@click.option("--no-input", is_flag=True, help="Ask nothing, even on a terminal.")
 def init(
-    folder: Path, preset: str | None, clicks: str | None, assignments: tuple[str, ...], **data: str | None
+    folder: Path,
+    preset: str | None,
+    clicks: str | None,
+    assignments: tuple[str, ...],
+    no_input: bool,
+    **data: str | None,
 ) -> None:
     """Write a project in DIR, with a kind proposed for each column.
 
@@ -46,6 +60,12 @@ def init(
         changes["data", "clicks", "path"] = clicks
     changes.update(map(parse_assignment, assignments))
     settings, draft = first_settings(root, preset, changes)
+    print_proposal(settings, draft.reasons)
+    if settings.data.path and not preset and (unknown := ask_for_outcomes(settings, no_input)):
+        # Proposed anew, so that no rate or history rests on one of them.
+        changes |= {("features", name, "kind"): "ignore" for name in unknown}
+        settings, draft = first_settings(root, preset, changes)
+        draft.reasons |= dict.fromkeys(unknown, "not known when scoring")
     write_project(root, settings, draft.reasons)
     for note in draft.notes:
         print(note)

@@ -57,6 +57,7 @@ class Draft:
             if key in data:
                 data[key] = sample.spelling(str(data[key]), f"data.{key}", source)
 
+        labels = sample.labels = click_sample.labels(sample) if click_sample else self._labels(sample)
         self._propose(sample, given)
         for table in checked.side_tables:
             self._propose(sample_files([root / table.path], Request(FileFormat.of(table), [table.key], "")), given)
@@ -78,7 +79,6 @@ class Draft:
         if not data.get("time"):
             data["time"] = time
             self.notes.append(f"The time is '{time}'." if data.get("test") else f"The split is by time, on '{time}'.")
-        labels = click_sample.labels(sample) if click_sample else self._labels(sample)
         self._propose_past(sample, labels, given)
 
     def _sample_clicks(self, sample: Sample, root: Path) -> ClickSample:
@@ -142,6 +142,8 @@ class Draft:
             words = sample.text(label).str.strip_suffix(".").value_counts(sort=True, name="#")[label]
             if len(words) == 2:
                 data["positive"] = words[1]
+        elif not data.get("positive") and data.get("threshold") is None and not data.get("max_bad_rows"):
+            sample.refuse_misfits(label, "label", "Here: --set data.positive=VALUE, or --set data.threshold=NUMBER.")
         if data.get("positive"):
             self.notes.append(f"The label is '{label}', and {data['positive']!r} counts as a click.")
         else:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ctrflow.data.lists import PRINTED_LIST
 from ctrflow.data.names import has_id_name, has_position_name, has_time_name, plain_name
-from ctrflow.layout import Array
+from ctrflow.onboarding.integers import Integers
 from ctrflow.onboarding.sample import Sample
 
 _COMPACT_FORMATS = {8: ("YYYYMMDD", "YYMMDDHH"), 10: ("YYYYMMDDHH",), 12: ("YYYYMMDDHHmm",), 14: ("YYYYMMDDHHmmss",)}
@@ -110,43 +110,36 @@ def _as_numbers(sample: Sample, name: str, text: pl.Series) -> Proposal | None:
             return _as_ids(text, "numbers and some words; ")
         if sample.is_stored_as_text(name):
             return _as_ids(text, "ids, since the file stores them as text; ")
-        return _as_integers(name, text, numbers)
+        return _as_integers(name, text, Integers(numbers, sample.labels_where(typed.fill_nan(None).is_not_null())))
     if _share(text, r"^-?\d[\d.,\s]*[.,\s]\d+$") > 0.5 and _share(text, ","):
         return Proposal("numeric", f"numbers with commas, such as {text[0]!r}; see data.decimal_comma")
     return None
 
 
-def _as_integers(name: str, text: pl.Series, numbers: Array) -> Proposal:
+def _as_integers(name: str, text: pl.Series, integers: Integers) -> Proposal:
+    numbers = integers.numbers
     distinct = text.n_unique()
     counts_up = len(numbers) >= 10 and (np.diff(numbers) == 1).mean() > 0.95
     if counts_up or (name.startswith("unnamed_") and distinct == len(text)):
         return Proposal("ignore", "row numbers")
-    if reason := _why_ids(name, text, numbers):
+    if reason := _why_surely_ids(name, text, integers):
         return _as_ids(text, f"ids, since {reason}; ")
     if distinct <= 4:
         return Proposal("categorical", f"only {distinct} values")
-    return Proposal("numeric", f"whole numbers from {numbers.min():g} to {numbers.max():g}")
+    reason = integers.why_ids()
+    if reason and not integers.may_be_amounts():
+        return _as_ids(text, f"ids, since {reason}; ")
+    span = f"whole numbers from {numbers.min():g} to {numbers.max():g}"
+    return Proposal("numeric", span)
 
 
-def _why_ids(name: str, text: pl.Series, numbers: Array) -> str | None:
-    values, counts = np.unique(numbers, return_counts=True)
+def _why_surely_ids(name: str, text: pl.Series, integers: Integers) -> str | None:
     if has_id_name(name):
         return "its name says so"
     if _share(text, r"^0\d"):
         return "they have leading zeros"
-    if np.median(np.abs(values)) > 1e9:
+    if np.median(np.abs(integers.values)) > 1e9:
         return "they are too large for counts"
-    if len(values) <= _FEW_VALUES:
-        return None
-    # Counts thin out smoothly. Ids are either all equally common, or common with no regard to their neighbours.
-    has_no_gaps = len(values) > 0.95 * (np.ptp(values) + 1)
-    if has_no_gaps and counts.mean() >= 5 and counts.var() < 2 * counts.mean():
-        return "all are equally common"
-    count_of = dict(zip(values, counts, strict=True))
-    common = [value for value in values[np.argsort(-counts)[:20]] if count_of[value] >= 20]
-    lonely = [v for v in common if count_of.get(v - 1, 0) + count_of.get(v + 1, 0) < count_of[v] / 2]
-    if len(lonely) >= 12 and values.min() > 0:
-        return "common ones are scattered"
     return None
 
 

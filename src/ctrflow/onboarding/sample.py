@@ -18,6 +18,7 @@ from ctrflow.data.schema import Column
 from ctrflow.data.sources import partition_values, reading
 from ctrflow.data.text import NOT_TEXT
 from ctrflow.errors import DataError, suggest
+from ctrflow.layout import Array
 
 SAMPLE_BYTES = 1 << 24
 SAMPLE_FILES = 8
@@ -31,6 +32,8 @@ class Sample:
     missing: list[str] = field(default_factory=list)
     """The words that are read as missing values."""
     is_sparse: bool = False
+    labels: pl.Series | None = None
+    """0 or 1 for each row, once it is known which column says so."""
     _decimal_marks: dict[str, str | None] = field(default_factory=dict)
     _partitions: set[str] = field(default_factory=set)
     _blocks: list[tuple[str, RawBlock]] = field(default_factory=list)
@@ -48,6 +51,12 @@ class Sample:
     def text(self, name: str) -> pl.Series:
         """The cells that are filled."""
         return self.convert(name, "extra")[0].drop_nulls()
+
+    def labels_where(self, chosen: pl.Series) -> Array | None:
+        """None if the labels are unknown, or only some of the sampled files have the column that chose."""
+        if self.labels is None or len(self.labels) != len(chosen) or self.labels.drop_nulls().n_unique() < 2:
+            return None
+        return self.labels.filter(chosen).fill_null(0).to_numpy().astype(float)
 
     def spelling(self, wanted: str, option: str, source: str) -> str:
         """The files' own name for the column that `option` asks for."""
