@@ -72,6 +72,9 @@ class Settings(Section):
             yield f"features.{positions[1]}: '{positions[0]}' is the position already. Join the two into one column"
         if any(table.key in positions for table in data.side_tables):
             yield f"features.{positions[0]}: a position is not known when scoring, so it can't be a side table's key"
+        for key in (table.key for table in data.side_tables):
+            if key in self.features and self.features[key].column_type == "vector":
+                yield f"features.{key}: a vector can't be a side table's key. Give the column of ids"
         if data.label in self.features:
             yield f"features.{data.label}: the label can't be a feature"
         if data.weight in inputs:

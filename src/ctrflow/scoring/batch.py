@@ -82,9 +82,10 @@ def _score_block(scorer: Scorer, options: Options, source: str, parse: Callable[
 
 def scoring_jobs(scorer: Scorer, files: Sequence[Path], options: Options) -> Iterator[Callable[[], Scored]]:
     """A call for each block, which any thread may make."""
-    # Padded lists make a row larger in memory than in its file.
+    # Padded lists, and vectors from elsewhere, make a row larger in memory than in its file.
     layout = scorer.encoder.layout
-    size = BLOCK_BYTES * min(len(layout.fields) * 4, layout.slots) // layout.slots
+    cells = layout.row_cells - scorer.reader.own_vector_cells
+    size = BLOCK_BYTES * min(len(layout.fields) * 4, cells) // cells
     for path in files:
         source = "standard input" if path == STANDARD_STREAM else str(path)
         for parse in scorer.reader.blocks(path, source, options.keep, size):

@@ -18,7 +18,8 @@ def _difference(new: Layout, old: Layout) -> str | None:
             return f"it has {len(old.fields)} fields, and this run has {len(new.fields)}"
         if field.name != before.name:
             return f"it has the field '{before.name}' where this run has '{field.name}'"
-        if (field.kind, field.query) != (before.kind, before.query) or field.size < before.size:
+        is_other = (field.kind, field.query, field.projected) != (before.kind, before.query, before.projected)
+        if is_other or field.size < before.size:
             return f"its field '{field.name}' was encoded in another way"
     if new.has_position != old.has_position:
         return "only one of the two has a position"

@@ -105,6 +105,7 @@ def measure_champion(inputs: RunInputs) -> None:
     settings = inputs.settings
     try:
         champion = Scorer(registry.bundle(version.version))
+        champion.encoder.use_text_cache(inputs.project.texts)
         lineage = champion.bundle.manifest.lineage
         is_same_task = all(lineage.data_setting(key) == getattr(settings.data, key) for key in MEANING)
         if not is_same_task or lineage.simulated != (settings.data.path is None):

@@ -55,6 +55,7 @@ def _judge_new_files(inputs: RunInputs, bundle: Bundle) -> FeedCheck:
             verdict = FeedCheck(**read_json(note))
         else:
             champion = champion or Scorer(Bundle.open(bundle.folder))
+            champion.encoder.use_text_cache(inputs.project.texts)
             verdict = check_feed(champion, file, inputs.schema.label, may_be_partial)
             if not verdict.broken:
                 write_json(note, asdict(verdict))
