@@ -13,10 +13,13 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from pyroaring import BitMap64
 
+import ctrflow
+from ctrflow.cli.main import app
 from ctrflow.data.content import hash_of
 from ctrflow.data.sources import list_files
 from ctrflow.errors import DataError
-from tests.helpers import read, write
+from ctrflow.files import read_json
+from tests.helpers import clicks, make_project, read, report, run_stages, shell, write
 
 
 class Delta:
@@ -180,3 +183,42 @@ def test_a_table_is_never_read_as_a_heap_of_files(format, tmp_path):
     for inside in (tmp_path / "lake/log/**/*.parquet", next((tmp_path / "lake").rglob("side=c"))):
         with pytest.raises(DataError, match="Give the table's own folder"):
             list_files(inside)
+
+
+def commit(root):
+    shell(root, "git", "add", "params.yaml")
+    shell(root, "git", "-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-qam", "A day")
+
+
+@both_formats
+def test_a_project_pins_its_snapshot_and_an_older_commit_reads_it_again(format, tmp_path):
+    table = format(tmp_path / "log", tmp_path)
+    rows = clicks(4000)
+    table.append(rows[:2000])
+    table.append(rows[2000:])
+    project = make_project(tmp_path / "project", None, {"data.path": table.place, "train.max_epochs": 2})
+    shell(project.root, "git", "init", "-qb", "main")
+    run_stages(project)
+    scorer = ctrflow.load(project.root)
+    assert scorer.bundle.manifest.lineage.versions == {"log": str(table.version())}
+    first_inputs = read_json(project.inputs)
+    commit(project.root)
+
+    out = tmp_path / "scores.csv"
+    app.main(["score", table.place, "-o", str(out), "--model", str(project.root)], standalone_mode=False)
+    np.testing.assert_allclose(pl.read_csv(out)["probability"].sort(), np.sort(scorer.score(rows)), atol=1e-6)
+
+    # This file is all that the later stages depend on, so DVC reruns none of them.
+    table.compact()
+    assert read_json(run_stages(project, "prepare").inputs) == first_inputs
+
+    table.append(clicks(1000, seed=1))
+    assert report(run_stages(project, "validate"), "validation")["rows"] == 5000
+    commit(project.root)
+    shell(project.root, "git", "checkout", "-q", "--detach")
+    table.append(clicks(500, seed=2))
+    assert report(run_stages(project, "validate"), "validation")["rows"] == 5500
+    shell(project.root, "git", "checkout", "-qf", "HEAD~")
+    shell(project.root, "rm", "-r", project.state)
+    assert report(run_stages(project, "validate"), "validation")["rows"] == 4000
+    assert read_json(project.inputs) == first_inputs

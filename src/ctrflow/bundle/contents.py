@@ -50,6 +50,8 @@ class Lineage:
     parent: str | None
     """The id of the bundle that a warm start went on from."""
     weights: str
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of each object in a bucket, by its URL, and of each lake table."""
 
     def data_setting(self, key: str) -> Any:
         """None if its release had no such setting."""

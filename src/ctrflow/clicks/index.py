@@ -13,7 +13,7 @@ from ctrflow.data.identity import mix
 from ctrflow.data.parsed import HOURS, SUMMARY, Input
 from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, Reader
 from ctrflow.data.schema import Column, FileFormat, Schema
-from ctrflow.data.sources import DataFile
+from ctrflow.data.sources import DataFile, has_no_bytes
 from ctrflow.data.timeline import count_hours, merge_hours
 from ctrflow.data.times import HOUR
 from ctrflow.errors import DataError
@@ -133,7 +133,7 @@ class Indexer:
 
     def _blocks(self, path: DataFile, name: str) -> Iterator[Callable[[], Block]]:
         # An hour with no clicks may be exported as a file of no bytes.
-        if not path.stat().st_size:
+        if has_no_bytes(path):
             return
         columns = [Column(self.key, "text", required=True), Column(self.time, "time", True, self.time_format)]
         try:

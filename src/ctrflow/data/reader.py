@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,7 @@ from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.data.names import match_names
 from ctrflow.data.raw import RawBlock, Request
 from ctrflow.data.schema import Column, FileFormat, Schema, SideTable
-from ctrflow.data.sources import partition_values, reading
+from ctrflow.data.sources import DataFile, partition_values, reading
 from ctrflow.errors import DataError, suggest
 
 BLOCK_BYTES = 1 << 22
@@ -83,8 +82,9 @@ class Reader:
         """These make a typed row far larger than it is in its file."""
 
     @classmethod
-    def with_side_tables(cls, schema: Schema, root: Path) -> "Reader":
-        return cls(schema, [_read_side_table(table, schema, root) for table in schema.side_tables])
+    def with_side_tables(cls, schema: Schema, files_of: Callable[[str], Sequence[DataFile]]) -> "Reader":
+        """`files_of` gives the files behind a side table's path."""
+        return cls(schema, [_read_side_table(table, schema, files_of(table.path)) for table in schema.side_tables])
 
     def request(self, keep: Sequence[str] = ()) -> Request:
         label = self.schema.label
@@ -93,7 +93,7 @@ class Reader:
         return Request(self.schema.format, expected, label, types)
 
     def blocks(
-        self, path: Path, name: str, keep: Sequence[str] = (), size: int = BLOCK_BYTES
+        self, path: DataFile, name: str, keep: Sequence[str] = (), size: int = BLOCK_BYTES
     ) -> Iterator[Callable[[], Block]]:
         """Read in order. Each block is parsed when it is called, on whichever thread calls it."""
         with open_raw_file(path, name, self.request(keep)) as file, reading(name):
@@ -177,15 +177,16 @@ def _as_typed(column: Column, rows: pl.DataFrame) -> Column:
     return replace(column, format="%s") if rows.schema.get(column.name) == DTYPES["time"] else column
 
 
-def _read_side_table(table: SideTable, schema: Schema, root: Path) -> Join:
-    path = root / table.path
-    with open_raw_file(path, table.path, Request(table.format, schema.names(), "")) as file:
-        present = match_names(schema.names(), file.names, table.path)
+def _read_side_table(table: SideTable, schema: Schema, files: Sequence[DataFile]) -> Join:
+    present: dict[str, str] = {}
+    for path in files:
+        with open_raw_file(path, table.path, Request(table.format, schema.names(), "")) as file:
+            present |= match_names(schema.names(), file.names, table.path)
     columns = [
         c for c in schema.columns if c.name in present and c.name not in (table.key, schema.label, schema.impressions)
     ]
     reader = Reader(Schema([Column(table.key, "text", required=True), *columns], table.key, table.format))
-    blocks = [parse() for parse in reader.blocks(path, table.path)]
+    blocks = [parse() for path in files for parse in reader.blocks(path, table.path if len(files) == 1 else str(path))]
     if not blocks:
         raise DataError(f"{table.path}: this side table has no rows.")
     for block in blocks:

@@ -37,6 +37,10 @@ def list_files_but(pattern: str, clicks: str, root: Path) -> list[DataFile]:
     return files
 
 
+def has_no_bytes(file: DataFile) -> bool:
+    return not isinstance(file, TablePart) and not file.stat().st_size
+
+
 def name_in(project: Project, file: DataFile) -> str:
     place = place_of(file)
     return project.name_of(place) if isinstance(place, Path) else str(place)

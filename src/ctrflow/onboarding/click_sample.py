@@ -11,8 +11,7 @@ from ctrflow.config.sections.data import Clicks
 from ctrflow.data.names import has_time_name, match_names
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
-from ctrflow.data.sources import list_files
-from ctrflow.data.tables.parts import TablePart
+from ctrflow.data.sources import has_no_bytes, list_files
 from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.proposal import propose
 from ctrflow.onboarding.sample import Sample, sample_files
@@ -70,7 +69,7 @@ class ClickSample:
         """`given` is the user's `data.clicks`, which may have only a path."""
         options = _checked(given)
         source = options.path
-        files = [path for path in list_files(source, root) if isinstance(path, TablePart) or path.stat().st_size]
+        files = [path for path in list_files(source, root) if not has_no_bytes(path)]
         expected = [str(given[role]) for role in ("key", "time") if role in given] or list(impressions.cells)
         clicks = sample_files(files, Request(FileFormat.of(options), expected, "")) if files else Sample()
         if not clicks.cells:

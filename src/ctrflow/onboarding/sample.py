@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -15,7 +14,7 @@ from ctrflow.data.formats.sparse import Sparse
 from ctrflow.data.names import match_names
 from ctrflow.data.raw import RawBlock, RawFile, Request
 from ctrflow.data.schema import Column
-from ctrflow.data.sources import partition_values, reading
+from ctrflow.data.sources import DataFile, partition_values, reading
 from ctrflow.data.text import NOT_TEXT
 from ctrflow.errors import DataError, suggest
 from ctrflow.layout import Array
@@ -121,7 +120,7 @@ def _first_rows(file: RawFile, names: list[str], size: int) -> RawBlock | None:
     return block if block and len(block.lines) else None
 
 
-def sample_files(files: list[Path], request: Request) -> Sample:
+def sample_files(files: list[DataFile], request: Request) -> Sample:
     step = math.ceil(len(files) / SAMPLE_FILES)
     groups = [files[start : start + step] for start in range(0, len(files), step)]
     sample = Sample(missing=request.format.missing)

@@ -14,21 +14,21 @@ from ctrflow.data.content import content_hash
 from ctrflow.data.parsed import CLICKS, Input
 from ctrflow.data.reader import Reader
 from ctrflow.data.schema import FileFormat, Schema
-from ctrflow.data.sources import list_files, partition_values
+from ctrflow.data.sources import DataFile, list_files, partition_values
 from ctrflow.files import atomic, fingerprint
 from ctrflow.pipeline.code_hash import code_hash
 from ctrflow.pipeline.engine import mapper
-from ctrflow.pipeline.parsing import refuse_if_changed
+from ctrflow.pipeline.pins import Pin, Pins
 
 
-def _write_index(root: Path, indexer: Indexer, index: FileIndex) -> None:
+def _write_index(pins: Pins, indexer: Indexer, index: FileIndex) -> None:
     with atomic(index.folder) as draft:
         draft.mkdir()
-        indexer.write(root / index.source.path, index.source.path, draft)
-        refuse_if_changed(root, index.source)
+        indexer.write(pins.file(index.source.path), index.source.path, draft)
+        pins.refuse_if_changed(index.source)
 
 
-def _indexes(project: Project, indexer: Indexer, sources: list[Input]) -> list[FileIndex]:
+def _indexes(project: Project, pins: Pins, indexer: Indexer, sources: list[Input]) -> list[FileIndex]:
     how_read = fingerprint(asdict(indexer), code_hash(Indexer.__module__))
     indexes = []
     for source in sources:
@@ -36,11 +36,11 @@ def _indexes(project: Project, indexer: Indexer, sources: list[Input]) -> list[F
         indexes.append(FileIndex(source, project.parsed / f"keys-{name}"))
     new = {index.folder: index for index in indexes if not index.exists}
     if new:
-        list(mapper(project.settings)(partial(_write_index, project.root, indexer), new.values()))
+        list(mapper(project.settings)(partial(_write_index, pins, indexer), new.values()))
     return indexes
 
 
-def join_logs(project: Project, impressions: list[Input], clicks: list[Input]) -> JoinedLogs:
+def join_logs(project: Project, pins: Pins, impressions: list[Input], clicks: list[Input]) -> JoinedLogs:
     data = project.settings.data
     assert data.clicks
     assert data.time
@@ -60,10 +60,12 @@ def join_logs(project: Project, impressions: list[Input], clicks: list[Input]) -
         max_bad_share=data.max_bad_rows,
         cure="The click log has settings of its own, such as key, time, time_format and encoding, under data.clicks.",
     )
-    return JoinedLogs(data, _indexes(project, of_impressions, impressions), _indexes(project, of_clicks, clicks))
+    return JoinedLogs(
+        data, _indexes(project, pins, of_impressions, impressions), _indexes(project, pins, of_clicks, clicks)
+    )
 
 
-def labelled_rows(project: Project, path: Path, reader: Reader) -> Iterator[pl.DataFrame]:
+def labelled_rows(project: Project, path: DataFile, reader: Reader) -> Iterator[pl.DataFrame]:
     """The settled rows of a file of impressions, labelled by the project's click log as it is now.
 
     They have the columns of `reader`, and the project's time, weight, key and label.
@@ -72,11 +74,14 @@ def labelled_rows(project: Project, path: Path, reader: Reader) -> Iterator[pl.D
     data = settings.data
     assert data.clicks
 
-    def frozen(file: Path, role: str) -> Input:
-        return Input(project.name_of(file), content_hash(project, file), role)
+    pins = Pins(project.root)
 
-    source = frozen(path.absolute(), "log")
-    logs = join_logs(project, [source], [frozen(file, CLICKS) for file in list_files(data.clicks.path, project.root)])
+    def frozen(pattern: str, files: list[DataFile], role: str) -> list[Input]:
+        return pins.add(pattern, [Pin(file, content_hash(project, file)) for file in files], role)
+
+    (source,) = frozen(str(path), [path.absolute()], "log")
+    clicks = frozen(data.clicks.path, list_files(data.clicks.path, project.root), CLICKS)
+    logs = join_logs(project, pins, [source], clicks)
     if logs.has_settled_rows(logs.impressions[0]) and logs.counts.orphans == logs.counts.clicks:
         logs.refuse_if_mismatched()
 

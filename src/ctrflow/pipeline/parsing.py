@@ -11,10 +11,8 @@ import numpy as np
 import polars as pl
 
 from ctrflow.clicks.join import Labeller
-from ctrflow.config.project import Project
 from ctrflow.data.cells import DTYPES
 from ctrflow.data.companions import is_part
-from ctrflow.data.content import content_hash
 from ctrflow.data.identity import CONTENT, INPUTS, cell_hashes
 from ctrflow.data.parsed import HOURS, REJECTS, FileSummary, Input, ParsedFile, part_path, write_rows
 from ctrflow.data.profile import Profile, merge_profiles, profile_rows
@@ -23,15 +21,11 @@ from ctrflow.data.timeline import count_hours, merge_hours
 from ctrflow.errors import DataError
 from ctrflow.files import atomic
 from ctrflow.machine import ordered_map
+from ctrflow.pipeline.pins import Pins
 
 PART_BYTES = 4 * BLOCK_BYTES
 # Of a narrow log. Where a side table adds vectors to its rows, a part takes fewer of them.
 _CELLS_IN_A_ROW = 16
-
-
-def refuse_if_changed(root: Path, source: Input) -> None:
-    if content_hash(Project(root), root / source.path) != source.sha256:
-        raise DataError(f"{source.path}: the file changed while it was being read. Run again once it is complete.")
 
 
 class _LenientReader(Reader):
@@ -73,7 +67,7 @@ class _WrittenPart:
 
 @dataclass(frozen=True)
 class Parser:
-    root: Path
+    pins: Pins
     reader: Reader
     max_bad_share: float
     time: str | None
@@ -86,7 +80,7 @@ class Parser:
         with atomic(file.folder) as draft:
             draft.mkdir()
             summary = self._write_parts(file.source, draft)
-            refuse_if_changed(self.root, file.source)
+            self.pins.refuse_if_changed(file.source)
             summary.save(draft)
 
     def _write_parts(self, source: Input, folder: Path) -> FileSummary:
@@ -95,7 +89,7 @@ class Parser:
             schema = schema.for_impressions(self.labeller.key)
         reader = _LenientReader(Reader(schema, self.reader.joins))
         size = PART_BYTES // (1 + reader.joined_vector_cells // _CELLS_IN_A_ROW)
-        blocks = enumerate(reader.blocks(self.root / source.path, source.path, size=size))
+        blocks = enumerate(reader.blocks(self.pins.file(source.path), source.path, size=size))
         sizes: list[int] = []
         first_rejects: list[str] = []
         profile: Profile = {}

@@ -13,8 +13,9 @@ from ctrflow.config.project import Project
 from ctrflow.data.parsed import CLICKS, Input, ParsedFile, Shard, describe, part_path, read_rows, shards_of, write_rows
 from ctrflow.data.reader import Join, Reader
 from ctrflow.data.schema import Schema
-from ctrflow.data.sources import partition_values
+from ctrflow.data.sources import DataFile, partition_values
 from ctrflow.data.splits import time_window
+from ctrflow.data.tables.parts import TablePart
 from ctrflow.data.timeline import Span, hour_at_share, merge_hours
 from ctrflow.errors import DataError
 from ctrflow.files import atomic, fingerprint, read_json
@@ -22,18 +23,29 @@ from ctrflow.machine import worker_threads
 from ctrflow.pipeline.code_hash import code_hash
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.labelling import join_logs
-from ctrflow.pipeline.parsing import PART_BYTES, Parser, refuse_if_changed
+from ctrflow.pipeline.parsing import PART_BYTES, Parser
+from ctrflow.pipeline.pins import Pins
 from ctrflow.pipeline.vector_lengths import with_vector_lengths
 
 _ROLE_ORDER = ("log", "train", "valid", "test")
 
 
+def read_inputs(project: Project) -> list[Input]:
+    return [Input(**source) for source in read_json(project.inputs)]
+
+
+def _size_of(file: DataFile) -> int:
+    """A table's library reads with threads of its own, as for a large file."""
+    return PART_BYTES if isinstance(file, TablePart) else file.stat().st_size
+
+
 class RunInputs:
     def __init__(self, project: Project) -> None:
         self.project = project
-        inputs = [Input(**source) for source in read_json(project.inputs)]
+        inputs = read_inputs(project)
         self.settings = with_vector_lengths(project, inputs)
         self.schema = Schema.of(self.settings)
+        self.pins = Pins.of_run(project)
         self._side_tables = [source for source in inputs if source.role == "side"]
         # Everything but a file's own bytes and folder that decides what its parsed rows are.
         how_parsed = fingerprint(
@@ -51,7 +63,7 @@ class RunInputs:
     @cached_property
     def joined(self) -> JoinedLogs | None:
         """The impressions beside the click log, if the label comes from one."""
-        return join_logs(self.project, self._logs, self.click_files) if self.settings.data.clicks else None
+        return join_logs(self.project, self.pins, self._logs, self.click_files) if self.settings.data.clicks else None
 
     @cached_property
     def files(self) -> list[ParsedFile]:
@@ -78,9 +90,9 @@ class RunInputs:
         )
 
     def _parse_side_tables(self) -> None:
-        joins = Reader.with_side_tables(self.schema, self.project.root).joins
+        joins = Reader.with_side_tables(self.schema, self.pins.files_of).joins
         for source in self._side_tables:
-            refuse_if_changed(self.project.root, source)
+            self.pins.refuse_if_changed(source)
         with atomic(self.side_table_folder) as draft:
             draft.mkdir()
             for number, join in enumerate(joins):
@@ -101,10 +113,10 @@ class RunInputs:
         if not files:
             return
         # Small files are read side by side; a large one takes all the threads itself.
-        small = median((self.project.root / file.source.path).stat().st_size for file in files) < PART_BYTES
+        small = median(_size_of(self.pins.file(file.source.path)) for file in files) < PART_BYTES
         side_by_side = small or self.settings.engine == "ray"
         parser = Parser(
-            root=self.project.root,
+            pins=self.pins,
             reader=self.reader,
             max_bad_share=self.settings.data.max_bad_rows,
             time=self.settings.data.time,

@@ -8,9 +8,11 @@ from ctrflow.config.settings import Settings
 from ctrflow.data.parsed import CLICKS, Input
 from ctrflow.data.reader import Reader
 from ctrflow.data.schema import Column, FileFormat, Schema
+from ctrflow.data.sources import name_in
 from ctrflow.data.vectors import usual_length
 from ctrflow.errors import DataError
 from ctrflow.files import fingerprint, read_json, write_json
+from ctrflow.pipeline.pins import Pins
 
 
 def with_vector_lengths(project: Project, inputs: list[Input]) -> Settings:
@@ -25,10 +27,13 @@ def with_vector_lengths(project: Project, inputs: list[Input]) -> Settings:
 def _length(project: Project, inputs: list[Input], name: str) -> int:
     """The usual one in the first rows that have the column. Side tables are asked first."""
     data = project.settings.data
-    side_tables = [source for source in inputs if source.role == "side"]
-    sources = list(zip(side_tables, map(FileFormat.of, data.side_tables), strict=False))
+    pins = Pins.of_run(project)
+    formats = {
+        name_in(project, file): FileFormat.of(table) for table in data.side_tables for file in pins.files_of(table.path)
+    }
+    sources = [(source, formats[source.path]) for source in inputs if source.path in formats]
     sources += [(source, FileFormat.of(data)) for source in inputs if source.role not in ("side", CLICKS)]
-    length = next(filter(None, (_length_in(project, source, format, name) for source, format in sources)), None)
+    length = next(filter(None, (_length_in(project, pins, source, format, name) for source, format in sources)), None)
     if length is None:
         raise DataError(
             f"No file has a vector in column '{name}'. Check its name, and that its cells are lists of numbers, "
@@ -42,12 +47,12 @@ def _length(project: Project, inputs: list[Input], name: str) -> int:
     return length
 
 
-def _length_in(project: Project, source: Input, format: FileFormat, name: str) -> int | None:
+def _length_in(project: Project, pins: Pins, source: Input, format: FileFormat, name: str) -> int | None:
     """Remembered, so that every stage gets the same, whatever has since happened to the file."""
     note = project.state / "vector-lengths" / f"{fingerprint(source.sha256, name)}.json"
     if note.exists():
         return int(read_json(note))
-    blocks = Reader(Schema([Column(name, "vector")], "", format)).blocks(project.root / source.path, source.path)
+    blocks = Reader(Schema([Column(name, "vector")], "", format)).blocks(pins.file(source.path), source.path)
     # A file may lack the column. Anything else that is wrong with it is named when it is parsed.
     with suppress(DataError):
         for parse in blocks:

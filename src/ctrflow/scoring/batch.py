@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from operator import call
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
 from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block
-from ctrflow.data.sources import STANDARD_STREAM
+from ctrflow.data.sources import STANDARD_STREAM, DataFile
 from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.guard import refuse
@@ -80,7 +79,7 @@ def _score_block(scorer: Scorer, options: Options, source: str, parse: Callable[
     return Scored(source, table, Draw.of(sound_rows), list(block.bad.values()), block.empty_rows)
 
 
-def scoring_jobs(scorer: Scorer, files: Sequence[Path], options: Options) -> Iterator[Callable[[], Scored]]:
+def scoring_jobs(scorer: Scorer, files: Sequence[DataFile], options: Options) -> Iterator[Callable[[], Scored]]:
     """A call for each block, which any thread may make."""
     # Padded lists, and vectors from elsewhere, make a row larger in memory than in its file.
     layout = scorer.encoder.layout
@@ -92,10 +91,10 @@ def scoring_jobs(scorer: Scorer, files: Sequence[Path], options: Options) -> Ite
             yield partial(_score_block, scorer, options, source, parse)
 
 
-Engine = Callable[[Scorer, Sequence[Path], Options], Iterable[Scored]]
+Engine = Callable[[Scorer, Sequence[DataFile], Options], Iterable[Scored]]
 
 
-def on_threads(scorer: Scorer, files: Sequence[Path], options: Options) -> Iterable[Scored]:
+def on_threads(scorer: Scorer, files: Sequence[DataFile], options: Options) -> Iterable[Scored]:
     return ordered_map(call, scoring_jobs(scorer, files, options), worker_threads())
 
 
@@ -132,7 +131,7 @@ def _sampled(blocks: Iterable[Scored], feed: Sample) -> Iterator[Scored]:
 
 def score_files(
     scorer: Scorer,
-    files: Sequence[Path],
+    files: Sequence[DataFile],
     out: Location,
     options: Options,
     engine: Engine = on_threads,

@@ -12,6 +12,7 @@ from ctrflow import __version__
 from ctrflow.bundle.contents import Lineage, Manifest, SourceFile
 from ctrflow.bundle.manifest import JUDGED, MODEL, Bundle, seal
 from ctrflow.config.project import Project
+from ctrflow.data.parsed import CLICKS
 from ctrflow.errors import RejectedError
 from ctrflow.evaluation.as_served import figures_without_position
 from ctrflow.evaluation.gate import objections
@@ -22,6 +23,8 @@ from ctrflow.features.encoder import encoder_files, layout_of, read_features
 from ctrflow.files import atomic, fingerprint, read_json_or, write_json
 from ctrflow.layout import Examples
 from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.pipeline.pins import Pins
+from ctrflow.pipeline.run_inputs import read_inputs
 from ctrflow.pipeline.summaries import EncodedInfo, Validated
 from ctrflow.scoring.guard.id_form import hashed_forms
 from ctrflow.scoring.onnx_model import OnnxModel
@@ -53,6 +56,7 @@ class ExportReport:
 
 def _lineage(project: Project, info: EncodedInfo) -> Lineage:
     validated = Validated.load(project.validated)
+    others = [source.path for source in read_inputs(project) if source.role in ("side", CLICKS)]
     return Lineage(
         simulated=validated.simulated,
         files=[SourceFile.from_json(asdict(file) | {"path": Path(file.path).name}) for file in validated.files],
@@ -63,6 +67,7 @@ def _lineage(project: Project, info: EncodedInfo) -> Lineage:
         ctrflow=__version__,
         parent=info.parent,
         weights=weights_hash(project.weights),
+        versions=Pins.of_run(project).versions([file.path for file in validated.files] + others),
     )
 
 
@@ -72,7 +77,7 @@ def _parity(project: Project, model: Trained, scorer: Scorer, test: Examples) ->
     encoded = scorer.encoder.encode(scorer.reader.conform(typed))
     gap = check_parity(model, test[: len(typed)], scorer.model.predict(*encoded, "logit"))
     name = Validated.load(project.validated).files[-1].path
-    raw = next(scorer.reader.blocks(project.root / name, name, size=PARITY_BYTES))().rows
+    raw = next(scorer.reader.blocks(Pins.of_run(project).file(name), name, size=PARITY_BYTES))().rows
     unlabelled = Examples(*scorer.encoder.encode(raw), np.zeros(len(raw)), np.ones(len(raw)))
     return max(gap, check_parity(model, unlabelled, scorer.model.predict(unlabelled.ids, unlabelled.values, "logit")))
 

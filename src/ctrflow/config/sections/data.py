@@ -4,20 +4,20 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from ctrflow.config.paths import local_path
 from ctrflow.config.sections.base import Count, Name, Portion, Section, Share, setting
 from ctrflow.errors import UsageError
+from ctrflow.storage.location import locate
 
 
-def _refuse_url(path: str) -> str:
+def _usable(path: str) -> str:
     try:
-        local_path(path)
+        locate(path)
     except UsageError as error:
         raise ValueError(str(error).removesuffix(".")) from None
     return path
 
 
-LocalPath = Annotated[str, AfterValidator(_refuse_url)]
+PathOrUrl = Annotated[str, AfterValidator(_usable)]
 
 # MySQL, Hive and ClickHouse; Snowflake; SQL clients; pandas and NumPy; Excel. NA and None may be real values.
 MISSING_WORDS = ["\\N", "\\\\N", "NULL", "null", "(null)", "[NULL]", "<null>", "<NA>", "NaN", "nan", "#N/A"]
@@ -36,12 +36,12 @@ class FileFormat(Section):
 
 
 class SideTable(FileFormat):
-    path: LocalPath = Field(description="A file with one row for each key.")
+    path: PathOrUrl = Field(description="A file with one row for each key.")
     key: Name = Field(description="The column, in both the log and this file, to join on.")
 
 
 class Clicks(FileFormat):
-    path: LocalPath = Field(description="A file, folder or glob, with a row for each click.")
+    path: PathOrUrl = Field(description="A file, folder or glob, with a row for each click.")
     key: Name = Field(description="The column, in both logs, that names an impression.")
     time: Name = setting("time", "The click log's time column.")
     time_format: str | None = setting(None, "Its format, as `data.time_format`.")
@@ -55,9 +55,9 @@ class Clicks(FileFormat):
 
 
 class Data(FileFormat):
-    path: LocalPath | None = setting(None, "A file, folder or glob. null uses the simulator.")
-    valid: LocalPath | None = setting(None, "Your own validation rows; give with `test`.")
-    test: LocalPath | None = setting(None, "Your own test rows; give with `valid`.")
+    path: PathOrUrl | None = setting(None, "A file, folder or glob. null uses the simulator.")
+    valid: PathOrUrl | None = setting(None, "Your own validation rows; give with `test`.")
+    test: PathOrUrl | None = setting(None, "Your own test rows; give with `valid`.")
     label: Name = setting("click", "The label column: 0/1, -1/1, true/false or yes/no.")
     impressions: Name | None = setting(None, "For rows of counts: the impressions. The label is then the clicks.")
     positive: Name | list[Name] | None = setting(None, "The label value, or values, that count as a click.")

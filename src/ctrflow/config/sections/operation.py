@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ctrflow.config.sections.base import Count, Name, NonNegative, Positive, Section, Share, setting
-from ctrflow.config.sections.data import LocalPath
+from ctrflow.config.sections.data import PathOrUrl
 
 
 class Gate(Section):
@@ -39,8 +39,8 @@ class Report(Section):
 
 class Schedule(Section):
     quiet_seconds: NonNegative = setting(30.0, "A file is ready when unchanged this long, or beside its marker.")
-    inbox: LocalPath = setting("inbox", "Folder of files to score.")
-    outbox: LocalPath = setting("scores", "Folder for their scores.")
+    inbox: PathOrUrl = setting("inbox", "Folder of files to score.")
+    outbox: PathOrUrl = setting("scores", "Folder for their scores.")
     keep: list[Name] = setting([], "Columns to copy beside those scores.")
 
 

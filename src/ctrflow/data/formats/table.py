@@ -16,7 +16,7 @@ class TableRows(Columnar):
         return False  # A table is known by its folder, before any file is opened.
 
     def __init__(self, part: TablePart, name: str, request: Request) -> None:
-        no_bytes = io.BufferedReader(io.BytesIO())
+        no_bytes: io.BufferedReader = io.BufferedReader(io.BytesIO())
         super().__init__(Source(part.table, name, no_bytes, request))
         self.part = part
         self.use_schema(part.schema)

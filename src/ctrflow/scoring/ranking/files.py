@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
+from ctrflow.data.sources import DataFile
 from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.output import PROBABILITY, open_output
@@ -36,7 +37,7 @@ Engine = Callable[[Ranker, Iterable[Job]], Iterable[Best]]
 class RankOptions:
     top: int
     keep: Sequence[str] = ()
-    exclude: Sequence[Sequence[Path]] = ()
+    exclude: Sequence[Sequence[DataFile]] = ()
     """The files of each --exclude."""
     allow_drift: bool = False
 
@@ -108,8 +109,8 @@ def _no_rows(keep: Sequence[str]) -> pa.Table:
 
 def rank_files(
     scorer: Scorer,
-    users: Sequence[Path],
-    items: Sequence[Path],
+    users: Sequence[DataFile],
+    items: Sequence[DataFile],
     out: Location,
     options: RankOptions,
     engine: Engine = on_threads,
