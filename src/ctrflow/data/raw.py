@@ -32,6 +32,8 @@ class Request:
     label: str
     types: Mapping[str, str] = field(default_factory=dict)
     """The type of each column that a model reads. A format with no header may first show one far down."""
+    vector_cells: int = 0
+    """How many numbers a row's vectors hold."""
 
     @cached_property
     def nesting(self) -> Nesting:

@@ -17,6 +17,9 @@ _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 
 def to_vectors(cells: pa.Array, problems: Problems, length: int | None) -> pl.Series:
     """With no `length`, any is taken. An empty list is a missing vector, and so is one of nothing but NaN."""
+    if is_list(cells) and pa.types.is_nested(cells.type.value_type):
+        problems.flag(pl.Series(cells.is_valid()), cells, "is no flat list of numbers")
+        cells = pa.nulls(len(cells), pa.string())
     lists = cells if is_list(cells) else _split(cells)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     item_problems = Problems()

@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.config.sections.features import MAX_VECTOR_LENGTH
 from ctrflow.data.lists import PRINTED_LIST
 from ctrflow.data.names import has_id_name, has_position_name, has_time_name, plain_name
+from ctrflow.onboarding.content import JUDGED_CELLS, has_fractions, is_free_text, vector_length
 from ctrflow.onboarding.integers import Integers
 from ctrflow.onboarding.sample import Sample
 
@@ -19,6 +21,7 @@ _YEAR_2049 = 2.5e9
 _FIRST_ROWS = 200
 _FEW_VALUES = 100
 _LAST_POSITION = 255
+_TWO_NUMBERS = r"""\d\.?["']?[\s,;|]+["']?[-+.\d]"""
 _BRACED_GUID = r"^\{[-[:xdigit:]]{36}\}$"
 # Other separators of lists, each with what it may stand between. The commoner it is in prose, the less that is.
 _LIST_ITEMS = {"\x02": r"[^\x02]*", "^": r"[^\^]*", ";": r"[-\w.:]+", ",": r"[-\w:]+", " ": r"\d+"}
@@ -38,6 +41,8 @@ def propose(sample: Sample, name: str, is_time: bool = False) -> Proposal:
     if sample.is_sparse:
         return Proposal("multi", "index:value pairs", {"weighted": True, "pooling": "sum", "max_length": 200})
     if pa.types.is_nested(sample.cells[name].type):
+        if proposal := _as_vectors(sample, name):
+            return proposal
         _, misfits = sample.convert(name, "list")
         return Proposal("ignore", "nested records") if misfits else Proposal("multi", "lists")
     text = sample.text(name)
@@ -45,6 +50,8 @@ def propose(sample: Sample, name: str, is_time: bool = False) -> Proposal:
         return Proposal("ignore", "empty in the rows sampled")
     return (
         _as_time(sample, name, text, is_time)
+        or (_as_vectors(sample, name) if _share(text[:_FIRST_ROWS], _TWO_NUMBERS) > 0.5 else None)
+        or _as_text(name, text)
         or _as_several_values(text)
         or _as_numbers(sample, name, text)
         or _as_ids(text)
@@ -141,6 +148,33 @@ def _why_surely_ids(name: str, text: pl.Series, integers: Integers) -> str | Non
     if np.median(np.abs(integers.values)) > 1e9:
         return "they are too large for counts"
     return None
+
+
+def _as_vectors(sample: Sample, name: str) -> Proposal | None:
+    is_filled = sample.cells[name].is_valid().to_numpy(zero_copy_only=False)
+    # A column that is new may be empty in the first rows.
+    rows = int(is_filled.cumsum().searchsorted(JUDGED_CELLS))
+    lists, misfits = sample.convert(name, "vector", rows)
+    if misfits > lists.count() // 100:
+        return None
+    if length := vector_length(lists):
+        if length > MAX_VECTOR_LENGTH:
+            return Proposal("ignore", f"vectors of {length:,} numbers, over the limit of {MAX_VECTOR_LENGTH:,}")
+        return Proposal("vector", f"lists of {length} numbers", {"length": length})
+    is_ragged = lists.drop_nulls().list.len().n_unique() > 1 and lists.list.len().gt(2).any()
+    if is_ragged and has_fractions(lists) and lists.explode().n_unique() > _FEW_VALUES:
+        return Proposal("ignore", "lists of floats, but of different lengths; with one length they could be a vector")
+    return None
+
+
+def _as_text(name: str, text: pl.Series) -> Proposal | None:
+    """A few headlines hold a | or stand in brackets. In a column of lists, most cells do."""
+    if not is_free_text(name, text):
+        return None
+    as_lists = _as_several_values(text)
+    if as_lists and (as_lists.options or _share(text, rf"\||{PRINTED_LIST}") > 0.3):
+        return None
+    return Proposal("text", f"free text, such as {text[0][:40]!r}")
 
 
 def _as_several_values(text: pl.Series) -> Proposal | None:
