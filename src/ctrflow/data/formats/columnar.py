@@ -29,7 +29,8 @@ class Columnar(RawFile):
         """At least those columns of the schema. About `rows` at a time is best, but any number will do."""
 
     def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
-        rows = max(_FEWEST_ROWS, size // (_BYTES_IN_A_CELL * max(len(wanted), 16)))
+        row_cells = max(len(wanted), 16) + self.source.request.vector_cells
+        rows = max(_FEWEST_ROWS, size // (_BYTES_IN_A_CELL * row_cells))
         # With no column at all, some libraries would give no rows either.
         columns = list(dict.fromkeys(self._keys[name][0] for name in wanted or self.names[:1]))
         first_row = 1
