@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from ctrflow.bundle.manifest import MODEL
+from ctrflow.bundle.manifest import LOOKUP_MODEL, MODEL, PAIRS_MODEL
 from ctrflow.errors import CtrflowError
 from ctrflow.evaluation.metrics import sigmoid
 from ctrflow.export import bundling
@@ -28,7 +28,7 @@ def test_int8_ships_only_within_the_limits(model, auc_move, precision, tmp_path,
     monkeypatch.setitem(bundling.INT8_LIMITS, "auc", auc_move)
     shipped = bundling.try_int8(model, bundling.write_float_model(model, tmp_path), tmp_path, TRAIN, VALID)
     assert shipped["precision"] == precision
-    assert [path.name for path in tmp_path.glob("*.onnx")] == [MODEL]
+    assert {path.name for path in tmp_path.glob("*.onnx")} == {MODEL, LOOKUP_MODEL, PAIRS_MODEL}
     operators = [node.op_type for node in onnx.load(tmp_path / MODEL).graph.node]
     assert (operators.count("QGemm"), operators.count("QuantizeLinear")) == ((2, 1) if precision == "int8" else (0, 0))
     moves = OnnxModel(tmp_path / MODEL).predict(TEST.ids, TEST.values) - sigmoid(model.logits(TEST))

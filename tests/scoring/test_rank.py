@@ -36,6 +36,7 @@ def assert_same_ranks(actual, expected):
 @pytest.mark.parametrize("count", [1, 3, 40])
 def test_the_top_items_are_those_of_plain_scoring(shop_scorer, tmp_path, monkeypatch, count):
     monkeypatch.setattr(files, "JOB_PAIRS", 500)
+    monkeypatch.setattr(top, "LEAST_SPLIT_ROWS", 1 if count > 1 else 99)
     monkeypatch.setattr(top, "CHUNK_CELLS", 1000 if count == 3 else 20_000)
     users, items = users_and_items(50, 33)
     users = users.with_row_index("n")
@@ -122,3 +123,12 @@ def test_the_command_needs_only_the_base_install(shop, tmp_path):
     options = "--top", 2, "-o", "-", "--keep", "user", "--model", shop.candidate
     output = shell(tmp_path, sys.executable, "-c", program, "rank", *tables, *options, stderr=subprocess.DEVNULL)
     assert [line.rpartition(",")[0] for line in output.splitlines()] == ["user,rank", "u0,1", "u0,2", "u1,1", "u1,2"]
+
+
+def test_a_catalogue_that_is_looked_up_once_ranks_as_plain_scoring(joined_scorer, tmp_path):
+    rng = np.random.default_rng(0)
+    tags = pl.Series([["1", "é"], [], ["b c"], None] * 150)
+    items = pl.DataFrame({"ad": [f"a{i % 25}" for i in range(600)], "price": rng.normal(size=600), "tags": tags})
+    users = pl.DataFrame({"user": ["7", "u", "new"], "time": [1_700_000_000, None, 1_700_300_000]}).with_row_index("n")
+    actual, _ = ranked(joined_scorer, tmp_path, users, items, 600, keep=["n"], allow_drift=True)
+    assert_same_ranks(actual, by_plain_scoring(joined_scorer, users.join(items, how="cross"), 600))

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
+LOOKUP_MODEL = "lookup.onnx"
+PAIRS_MODEL = "pairs.onnx"
+"""These two are the model again, split between a user and the items. Not every model has them."""
 VECTORS = "vectors.bin"
 JUDGED = "judged"
 """After a refit: a folder with the model from before it. It stays in the project, and a copy leaves it out."""
@@ -167,5 +170,5 @@ def write_files(folder: Path, contents: dict[str, Any]) -> None:
 def _holds_other_files(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir()}
     if MANIFEST in names:
-        names -= {MANIFEST, *Bundle.open(folder, verify=False).files}
+        names -= {MANIFEST, JUDGED, *Bundle.open(folder, verify=False).files}
     return bool(names)

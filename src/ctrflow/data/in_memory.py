@@ -1,10 +1,11 @@
 """Tables that are already in memory, as raw cells for the reader."""
 
 import json
-import math
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
 from numbers import Number
 from types import NoneType
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from ctrflow.data.arrays import is_text
 from ctrflow.data.names import match_names, plain_name
+from ctrflow.data.schema import Column
 from ctrflow.errors import DataError, UsageError
 
 Rows = Any
@@ -56,7 +58,17 @@ def with_keys(records: Records, names: list[str], source: str) -> Records:
     return respelt
 
 
-def from_mapping(given: Mapping[str, Any], list_columns: Container[str], decimal_mark: str) -> Rows:
+@dataclass(frozen=True)
+class Columns:
+    """A table that was given as a list for each column. They are equally long."""
+
+    cells: dict[str, Sequence[Any]]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.cells.values())))
+
+
+def from_mapping(given: Mapping[str, Any], list_columns: Container[str]) -> Rows:
     """One dict is one row, and a dict of lists is a table."""
 
     def is_column(name: str, value: Any) -> bool:
@@ -68,18 +80,23 @@ def from_mapping(given: Mapping[str, Any], list_columns: Container[str], decimal
         return [given]
     if len(lengths := set(map(len, given.values()))) > 1:
         raise DataError(f"the table: its columns have from {min(lengths)} to {max(lengths)} values. Make them equal.")
-    cells = {str(name): [cell_text(value, decimal_mark) for value in values] for name, values in given.items()}
-    return pa.table(cells, pa.schema(dict.fromkeys(cells, pa.string())))
+    return Columns({str(name): list(values) for name, values in given.items()})
+
+
+def _text_table(columns: dict[str, Sequence[Any]], decimal_mark: str) -> pa.Table:
+    cells = {name: [cell_text(value, decimal_mark) for value in values] for name, values in columns.items()}
+    return pa.table(cells, pa.schema(dict.fromkeys(columns, pa.string())))
 
 
 def records_table(records: Records, names: list[str], decimal_mark: str = ".") -> pa.Table:
-    cells = {name: [cell_text(record.get(name), decimal_mark) for record in records] for name in names}
-    return pa.table(cells, pa.schema(dict.fromkeys(names, pa.string())))
+    return _text_table({name: [record.get(name) for record in records] for name in names}, decimal_mark)
 
 
 def column_names(rows: Rows) -> tuple[str, ...]:
-    if isinstance(rows, Sequence) and all(isinstance(record, Mapping) for record in rows):
-        return tuple({str(key): None for record in rows for key in record})
+    if isinstance(rows, Sequence) and all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+        return tuple(dict.fromkeys(map(str, dict.fromkeys(chain.from_iterable(rows)))))
+    if isinstance(rows, Columns):
+        return tuple(rows.cells)
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return tuple(rows.column_names)
     if hasattr(rows, "columns") and hasattr(rows, "shape"):
@@ -87,29 +104,30 @@ def column_names(rows: Rows) -> tuple[str, ...]:
     raise UsageError(f"Give a Polars, pandas or Arrow table, or a list of dicts, not {type(rows).__name__}.")
 
 
-def as_records(rows: Rows, numeric: Container[str], names: list[str]) -> Records | None:
-    """None if, in one of `names`, a cell's type says more than its text would, as that of a float32 id does."""
-    if isinstance(rows, Sequence):
-        return rows
+def _python_values(rows: Rows, names: list[str]) -> dict[str, list[Any]]:
     if isinstance(rows, pl.DataFrame):
-        records = rows[names].to_dicts()
-    elif isinstance(rows, pa.Table | pa.RecordBatch):
-        records = rows.select(names).to_pylist()
-    else:
-        keys = column_names(rows)
-        records = [dict(zip(keys, line, strict=True)) for line in rows.to_numpy(object).tolist()]
-    for record in records:
-        for name in names:
-            cell = record[name]
-            is_plain_float = type(cell) is float and (name in numeric or math.isnan(cell))
-            if type(cell) not in (str, int, NoneType) and not is_plain_float:
-                return None
-    return records
+        return {name: rows[name].to_list() for name in names}
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return {name: rows[name].to_pylist() for name in names}
+    return dict(zip(column_names(rows), rows.to_numpy(object).T.tolist(), strict=True))
+
+
+def _is_like_its_text(values: list[Any], column: Column) -> bool:
+    """False if a table's type says more than the values' text would, as that of a float32 id does."""
+    types = set(map(type, values)) - {str, int, NoneType}
+    if types == {float}:
+        return column.type == "number" or all(value != value for value in values if type(value) is float)
+    if types == {list}:
+        items = chain.from_iterable(value for value in values if type(value) is list)
+        return column.type == "list" and set(map(type, items)) <= {str, int}
+    return not types or (types == {datetime} and column.type == "time" and not column.format)
 
 
 def as_arrow(rows: Rows, names: list[str], decimal_mark: str = ".") -> pa.Table:
     if isinstance(rows, Sequence):
         return records_table(rows, names, decimal_mark)
+    if isinstance(rows, Columns):
+        return _text_table({name: rows.cells[name] for name in names}, decimal_mark)
     if isinstance(rows, pl.DataFrame):
         return rows[names].to_arrow(compat_level=pl.CompatLevel.newest())
     if isinstance(rows, pa.Table | pa.RecordBatch):
@@ -137,17 +155,37 @@ class Batch:
     context: Mapping[str, Any]
     found: dict[str, str]
     """The model's columns, each to its spelling in `rows` or `context`."""
+    columns: Mapping[str, Column]
+    """The model's, by name."""
 
     @property
-    def _own_names(self) -> list[str]:
-        return [name for name in self.found.values() if name not in self.context]
+    def own(self) -> dict[str, str]:
+        """The part of `found` that is in the rows."""
+        return {name: spelling for name, spelling in self.found.items() if spelling not in self.context}
 
-    def records(self, numeric: Container[str]) -> Records | None:
-        records = as_records(self.rows, numeric, self._own_names)
-        return [{**record, **self.context} for record in records] if records and self.context else records
+    def cells(self) -> dict[str, Sequence[Any]] | None:
+        """The rows' own columns as Python values, by the model's names. None if that would lose something."""
+        own = self.own
+        if isinstance(self.rows, Sequence):
+            return {name: [record.get(spelling) for record in self.rows] for name, spelling in own.items()}
+        if isinstance(self.rows, Columns):
+            return {name: self.rows.cells[spelling] for name, spelling in own.items()}
+        values = _python_values(self.rows, list(own.values()))
+        if not all(_is_like_its_text(values[spelling], self.columns[name]) for name, spelling in own.items()):
+            return None
+        return {name: values[spelling] for name, spelling in own.items()}
+
+    def records(self) -> Records | None:
+        """Whole rows, spelt as in `found`. None where `cells` is."""
+        if isinstance(self.rows, Sequence):
+            return [{**record, **self.context} for record in self.rows] if self.context else self.rows
+        if (cells := self.cells()) is None:
+            return None
+        rows = range(len(self.rows))
+        return [{**{self.found[name]: cells[name][row] for name in cells}, **self.context} for row in rows]
 
     def table(self, decimal_mark: str) -> pa.Table:
-        table = as_arrow(self.rows, self._own_names, decimal_mark)
+        table = as_arrow(self.rows, list(self.own.values()), decimal_mark)
         shared = {
             name: pa.repeat(pa.scalar(cell_text(self.context[name], decimal_mark), pa.string()), len(self.rows))
             for name in self.found.values()

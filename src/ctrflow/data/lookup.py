@@ -18,11 +18,16 @@ def hashes(text: pl.Series) -> Array:
     return text.hash().to_numpy()
 
 
+def _as_keys(vocabulary: pl.Series | Array) -> Array:
+    return hashes(vocabulary) if isinstance(vocabulary, pl.Series) else vocabulary
+
+
 class Lookup:
     """Open addressing, with a region of slots for each vocabulary. Position 0 means "not there"."""
 
-    def __init__(self, vocabularies: Iterable[pl.Series]) -> None:
-        keys = [hashes(vocabulary) for vocabulary in vocabularies]
+    def __init__(self, vocabularies: Iterable[pl.Series | Array]) -> None:
+        """A vocabulary is its text, or else uint64 keys whose upper halves are random."""
+        keys = [_as_keys(vocabulary) for vocabulary in vocabularies]
         counts = np.array([len(part) for part in keys], np.int64)
         # Small vocabularies can afford to be sparse, which spares most second probes.
         room = np.where(counts < 1 << 20, 4 * counts + 2048, 2 * counts)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -52,6 +53,11 @@ class Join:
         self.rows = rows
         self.names = [name for name in rows.columns if name != key]
         self._lookup = Lookup([rows[key]])
+
+    def row(self, key: str | None) -> dict[str, Any]:
+        """The key's typed cells, which are none if the table lacks the key."""
+        place = int(self._lookup.find(hashes(pl.Series([key], dtype=pl.String))[None], np.zeros(1, int))[0, 0])
+        return {} if place < 0 else self.rows.row(place, named=True)
 
     def fill(self, typed: dict[str, pl.Series]) -> None:
         """Add this table's columns. A value that a row gives itself wins, and no row's choice affects another."""

@@ -1,6 +1,7 @@
 """A small way to write ONNX graphs as expressions."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,24 @@ class Graph:
     def drop_unread_constants(self) -> None:
         read = {name for node in _with_nested(self.nodes) for name in node.input}
         self.constants = [constant for constant in self.constants if constant.name in read]
+
+    def keep_only(self, outputs: Iterable[str]) -> set[str]:
+        """Drop the nodes and constants that these tensors do not need. Returns the names that are still read."""
+        read = set(outputs)
+        kept = []
+        for node in reversed(self.nodes):
+            if read.intersection(node.output):
+                kept.append(node)
+                read.update(name for inner in _with_nested([node]) for name in inner.input)
+        self.nodes = kept[::-1]
+        self.drop_unread_constants()
+        return read
+
+    def rename(self, old: str, new: str) -> None:
+        """The nodes are copied, since they may be another graph's too."""
+        self.nodes = deepcopy(self.nodes)
+        for names in (each for node in self.nodes for each in (node.input, node.output)):
+            names[:] = [new if name == old else name for name in names]
 
     def columns(self, source: str, start: int, end: int, axis: int = 1) -> str:
         return self.op("Slice", source, [start], [end], [axis])

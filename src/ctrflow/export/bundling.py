@@ -18,6 +18,7 @@ from ctrflow.export.graph import table_files, write_graph
 from ctrflow.export.int8 import quantize
 from ctrflow.export.linear_layers import fold_batch_norm
 from ctrflow.export.outputs import LOGIT_LIMIT
+from ctrflow.export.split import write_split
 from ctrflow.export.tracing import NetworkGraph, export_network
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map
@@ -41,6 +42,7 @@ def write_float_model(model: Trained, folder: Path) -> NetworkGraph:
     for path in table_files(folder):
         if path.name not in read:
             path.unlink()
+    write_split(model, network, folder)
     return network
 
 
@@ -75,13 +77,15 @@ def _calibration_blocks(model: Trained, sample: Examples, block_rows: int) -> It
         yield store.look_up(table, curves, torch.from_numpy(block.ids), torch.from_numpy(block.values))
 
 
-def _write_int8(model: Trained, network: NetworkGraph, path: Path, sample: Examples) -> None:
-    """Rounding moves the mean logit a little. A second pass takes that back."""
+def _write_int8(model: Trained, network: NetworkGraph, path: Path, sample: Examples) -> Trained:
+    """Rounding moves the mean logit a little. A second pass takes that back, and its model is returned."""
     write_graph(model, network, path)
     exact = _onnx_logits(path.with_name(MODEL), sample)
     scores = sigmoid(exact)
     gap = np.average(exact - _onnx_logits(path, sample), weights=scores * (1 - scores) + 1e-12)
-    write_graph(replace(model, shift=model.shift + float(gap)), network, path)
+    shifted = replace(model, shift=model.shift + float(gap))
+    write_graph(shifted, network, path)
+    return shifted
 
 
 def _moves(judged: Examples, exact: Array, rounded: Array) -> dict[str, float]:
@@ -104,11 +108,12 @@ def try_int8(model: Trained, network: NetworkGraph, folder: Path, train: Example
     if quantized is None:
         return {"precision": "float32"}
     draft = folder / "int8.onnx"
-    _write_int8(model, quantized, draft, sample)
+    shifted = _write_int8(model, quantized, draft, sample)
     judged = valid.spread(INT8_JUDGED_ROWS)
     moves = _moves(judged, _onnx_logits(folder / MODEL, judged), _onnx_logits(draft, judged))
     if all(moves[name] <= limit for name, limit in INT8_LIMITS.items()):
         draft.replace(folder / MODEL)
+        write_split(shifted, quantized, folder)
         return {"precision": "int8", "int8_moves": moves}
     draft.unlink()
     return {"precision": "float32", "int8_moves": moves}

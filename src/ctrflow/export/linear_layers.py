@@ -38,6 +38,9 @@ class GraphIndex:
             if node.op_type == "Identity" and node.input[0] in self._constants:
                 self._constants[node.output[0]] = self._constants[node.input[0]]
 
+    def constant(self, name: str) -> Array:
+        return self._constants[name]
+
     def only_reader(self, name: str) -> onnx.NodeProto | None:
         return self._readers[name][0] if len(self._readers[name]) == 1 and name != OUTPUT else None
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.hashing import column_hashes, joint_keys
+from ctrflow.data.hashing import joint_keys, key_hashes
 from ctrflow.features.buckets import as_float32
 from ctrflow.features.kinds import feature_from_json
 from ctrflow.features.kinds.base import Block, DenseFeature, Feature
@@ -111,6 +111,20 @@ class Encoder:
         part._choose(names)
         return part
 
+    def columns_of(self, names: Container[str]) -> tuple[Array, Array]:
+        """The columns of `ids`, and those of `values`, that these features fill."""
+        layout = self.layout
+        slots = np.flatnonzero(np.array([field.name in names for field in layout.fields])[layout.slot_field])
+        is_filled = np.zeros(layout.value_columns, bool)
+        is_filled[layout.slot_value[slots[layout.slot_value[slots] >= 0]]] = True
+        for name, columns in (layout.projected_columns | self.dense_columns).items():
+            is_filled[columns] = name in names
+        return slots, np.flatnonzero(is_filled)
+
+    @property
+    def all_features(self) -> list[Feature]:
+        return [*self.features, *self.dense_features]
+
     @property
     def columns(self) -> list[str]:
         """The raw columns that the features read."""
@@ -131,7 +145,7 @@ class Encoder:
         self, definitions: list[Definition], column: Callable[[str], pl.Series]
     ) -> dict[Definition, Array]:
         """What the tables hold for each row's keys."""
-        hashes = cache(lambda name: column_hashes(column(name)))
+        hashes = cache(lambda name: key_hashes(column(name)))
         past = {}
         for definition in definitions:
             keys = joint_keys([hashes(name) for name in definition.by])
@@ -164,7 +178,8 @@ class Encoder:
             places_of=lambda name: places[self._first_slot[name]],
             embedders=self.embedders,
         )
-        places[self._text_slots] = self.vocabularies.places(text, self._text_tables, rows)
+        if self.text_columns:
+            places[self._text_slots] = self.vocabularies.places(text, self._text_tables, rows)
         for feature in self._one_by_one:
             encoded = feature.encode(block)
             slot = self._first_slot[feature.name]

@@ -10,6 +10,11 @@ from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.layout import RESERVED, Array
 
 
+def _widened(murmurs: Array) -> Array:
+    """They are hashes already, and need only the width of a lookup's keys."""
+    return np.asarray(murmurs.astype(np.uint64) << np.uint64(32) | np.uint64(1))
+
+
 class Vocabularies:
     def __init__(self, tables: Sequence[str], values: Callable[[str], pl.Series]) -> None:
         """`values` gives a table's values, commonest first. Only their hashes are held here."""
@@ -32,6 +37,6 @@ class Vocabularies:
     def places_of_hashes(self, murmurs: Array, table: str) -> Array:
         """The same for values that are known only by their MurmurHash3."""
         if table not in self._by_murmur:
-            self._by_murmur[table] = Lookup([murmur32(self.values(table))])
-        places = self._by_murmur[table].find(hashes(pl.Series(murmurs))[None], np.zeros(1, int))
+            self._by_murmur[table] = Lookup([_widened(murmur32(self.values(table)).to_numpy())])
+        places = self._by_murmur[table].find(_widened(murmurs)[None], np.zeros(1, int))
         return places.ravel() + RESERVED

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from ctrflow.data.counts import labels_and_weights
-from ctrflow.data.hashing import column_hashes, joint_keys, murmur32
+from ctrflow.data.hashing import joint_keys, key_hashes, murmur32
 from ctrflow.files import atomic
 from ctrflow.layout import Array
 from ctrflow.past.definition import NO_ITEM, Definition
@@ -62,7 +62,7 @@ class SortedPart:
             "label": labels,
             "weight": weights,
         }
-        hashes = {name: column_hashes(rows[name]) for name in {name for each in definitions for name in each.by}}
+        hashes = {name: key_hashes(rows[name]) for name in {name for each in definitions for name in each.by}}
         for definition in definitions:
             columns[f"{definition.column} key"] = joint_keys([hashes[name] for name in definition.by])
             if definition.of:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,13 @@ class PastTable:
         places = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         values = self.values.take(places, axis=0)
         values[self.keys.take(places) != keys] = definition.blank(1)
+        return values
+
+    def row(self, definition: Definition, key: int) -> list[Any]:
+        """As `look_up`, for one key."""
+        place = self.keys.searchsorted(np.uint64(key))
+        is_known = place < len(self.keys) and self.keys[place] == key
+        values: list[Any] = (self.values[place] if is_known else definition.blank(1)[0]).tolist()
         return values
 
     def save(self, folder: Path, definition: Definition) -> None:

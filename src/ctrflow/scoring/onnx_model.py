@@ -13,17 +13,20 @@ CPU_ROWS = 512
 GPU_ROWS = 1 << 16
 
 
-class OnnxModel:
-    """Each call runs on its caller's thread, so callers decide how many cores work."""
+def open_session(path: Path, device: str = "cpu") -> onnxruntime.InferenceSession:
+    """Each call of it runs on its caller's thread, so callers decide how many cores work."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.inter_op_num_threads = 1
+    provider = f"{device.upper()}ExecutionProvider"
+    if provider not in onnxruntime.get_available_providers():
+        raise UsageError(f"This onnxruntime can't score on {device}. Install onnxruntime-gpu, or use the device cpu.")
+    return onnxruntime.InferenceSession(path, options, providers=[provider])
 
+
+class OnnxModel:
     def __init__(self, path: Path, device: str = "cpu") -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.inter_op_num_threads = 1
-        provider = f"{device.upper()}ExecutionProvider"
-        if provider not in onnxruntime.get_available_providers():
-            raise UsageError(f"This onnxruntime can't score on {device}. Install onnxruntime-gpu, or use --device cpu.")
-        self._session = onnxruntime.InferenceSession(path, options, providers=[provider])
+        self._session = open_session(path, device)
         self._rows = CPU_ROWS if device == "cpu" else GPU_ROWS
 
     def predict(self, ids: Array, values: Array, output: str = "probability") -> Array:

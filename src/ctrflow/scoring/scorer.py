@@ -10,34 +10,27 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from ctrflow.bundle.loading import read_whole
 from ctrflow.bundle.manifest import MODEL, Bundle, side_table_file, write_files
-from ctrflow.data.cells import RawColumn, convert
-from ctrflow.data.ids import to_ids
-from ctrflow.data.in_memory import Batch, Records, Rows, cell_text, column_names, from_mapping, with_keys
+from ctrflow.data.in_memory import Batch, Rows, column_names, from_mapping, with_keys
 from ctrflow.data.names import match_names, plain_name
 from ctrflow.data.nested import Nesting, flat_rows
-from ctrflow.data.numbers import to_numbers
-from ctrflow.data.problems import Problems
-from ctrflow.data.raw import RawBlock
 from ctrflow.data.reader import Join, Reader
 from ctrflow.errors import DataError
 from ctrflow.features.encoder import Encoder
 from ctrflow.layout import Array
-from ctrflow.machine import cpu_count, ordered_map
+from ctrflow.scoring.context import ContextScorer
+from ctrflow.scoring.few_rows import FewRows
 from ctrflow.scoring.forking import refuse_forked_process
-from ctrflow.scoring.guard import FeedGuard, refuse
-from ctrflow.scoring.guard.sample import Draw, Sample
+from ctrflow.scoring.guard import FeedGuard
+from ctrflow.scoring.guard.evidence import LEAST_ROWS
 from ctrflow.scoring.onnx_model import OnnxModel as OnnxModel
+from ctrflow.scoring.sides import SplitSideTableError
+from ctrflow.scoring.split_model import SplitModel
+from ctrflow.scoring.tables import SOURCE, Steps, score_table, typed_rows
 from ctrflow.storage.location import locate
 from ctrflow.storage.url import Url
-
-BLOCK_CELLS = 600_000
-FEW_RECORDS = 20
-_SOURCE = "the table"
-_CURE = "To score it anyway, pass allow_drift=True."
 
 
 class Scorer:
@@ -50,6 +43,7 @@ class Scorer:
         self.device = device
         self.encoder = Encoder.load(bundle.folder)
         self.model = OnnxModel(bundle.folder / MODEL, device)
+        self.split_model = SplitModel.load(bundle.folder, self.encoder.layout, device)
         schema = bundle.manifest.schema
         joins = [
             Join(table.key, pl.read_parquet((bundle.folder / side_table_file(number)).read_bytes()))
@@ -57,11 +51,11 @@ class Scorer:
         ]
         self.reader = Reader(replace(schema, format=replace(schema.format, **format)), joins)
         self._decimal_mark = self.reader.schema.format.decimal_mark
-        self._missing = frozenset(self.reader.schema.format.missing)
         self._nesting = Nesting(schema.names())
         self._columns = {column.name: column for column in schema.columns}
         self._list_columns = set(map(plain_name, schema.names("list", "vector")))
         self._match = _remembered_match(self.reader)
+        self._context_scorers = _remembered_context_scorers(self.reader, self.encoder, (self.model, self.split_model))
         # These stay mapped into memory, so writing into one would change the scores.
         self._mapped_files = [name for name in bundle.held if not name.endswith((".json", ".onnx", ".parquet"))]
 
@@ -74,6 +68,10 @@ class Scorer:
     def guard(self) -> FeedGuard:
         return FeedGuard(self.encoder, self.bundle.manifest)
 
+    @cached_property
+    def _few_rows(self) -> FewRows:
+        return FewRows(self.reader, self.encoder)
+
     def score(self, rows: Rows, *, context: Mapping[str, Any] | None = None, allow_drift: bool = False) -> Array:
         """One click probability for each row.
 
@@ -84,15 +82,19 @@ class Scorer:
         if isinstance(rows, Sequence) and not rows:
             return np.empty(0, np.float32)
         batch = self._batch(rows, context)
-        if 0 < len(batch.rows) <= FEW_RECORDS and (encoded := self._encode_few(batch)):
+        guard = None if allow_drift or len(batch.rows) < LEAST_ROWS else self.guard
+        if in_context := self._context_scorer_for(batch):
+            return in_context.score(batch, guard, "probability")
+        if encoded := self._few_rows.encode(batch):
             return self.model.predict(*encoded)
-        return self._score_table(batch.table(self._decimal_mark), batch.found, allow_drift)
+        steps = Steps(self.reader, self.encoder.encode, self.model.predict, self.encoder.layout.row_cells)
+        return score_table(steps, batch.table(self._decimal_mark), batch.found, guard)
 
     def encode(self, rows: Rows, *, context: Mapping[str, Any] | None = None) -> tuple[Array, Array]:
         """What `score` would give the model: ids (rows, slots) and values (rows, valued slots)."""
         self.refuse_if_unusable()
         batch = self._batch(rows, context)
-        return self.encoder.encode(self._typed(batch.table(self._decimal_mark), batch.found))
+        return self.encoder.encode(typed_rows(self.reader, batch.table(self._decimal_mark), batch.found))
 
     def score_typed(self, rows: pl.DataFrame) -> Array:
         return self.model.predict(*self.encoder.encode(rows))
@@ -106,75 +108,23 @@ class Scorer:
             rows = flat_rows(rows, self._nesting)
             context = context and self._nesting.flat_record(context)
         if isinstance(rows, Mapping):
-            rows = from_mapping(rows, self._list_columns, self._decimal_mark)
+            rows = from_mapping(rows, self._list_columns)
         names = column_names(rows)
-        if isinstance(rows, Sequence) and any(len(record) != len(names) for record in rows):
+        if isinstance(rows, Sequence) and sum(map(len, rows)) != len(rows) * len(names):
             # Dicts with different keys may spell one column in several ways.
-            rows = with_keys(rows, list(self._columns), _SOURCE)
+            rows = with_keys(rows, list(self._columns), SOURCE)
             names = column_names(rows)
         if not context:
-            return Batch(rows, {}, self._match(names))
-        if both := match_names(list(context), names, _SOURCE):
+            return Batch(rows, {}, self._match(names), self._columns)
+        if both := match_names(list(context), names, SOURCE):
             raise DataError(f"Column '{next(iter(both))}' is in both the rows and the context. Give it in one.")
-        return Batch(rows, context, self._match((*names, *context)))
+        return Batch(rows, context, self._match((*names, *context)), self._columns)
 
-    def _typed(self, cells: pa.Table, found: dict[str, str], first_row: int = 0) -> pl.DataFrame:
-        raw = RawBlock(cells, range(first_row, first_row + len(cells)))
-        block = self.reader.convert(raw, found, f"{_SOURCE}, row")
-        block.refuse_bad_rows()
-        return block.rows
-
-    def _score_table(self, table: pa.Table, found: dict[str, str], allow_drift: bool) -> Array:
-        size = max(256, BLOCK_CELLS // self.encoder.layout.row_cells)
-        if len(table) <= size:
-            rows = self._typed(table, found)
-            ids, values = self.encoder.encode(rows)
-            if not allow_drift:
-                refuse(self.guard.faults_in_batch(rows, ids, values), _SOURCE, _CURE)
-            return self.model.predict(ids, values)
-
-        def score_block(start: int) -> tuple[Array, Draw]:
-            rows = self._typed(table.slice(start, size), found, start)
-            return self.score_typed(rows), Draw.of(rows, len(table))
-
-        scores = []
-        sample = Sample()
-        for block_scores, draw in ordered_map(score_block, range(0, len(table), size), cpu_count()):
-            scores.append(block_scores)
-            sample.add(draw)
-        if not allow_drift:
-            refuse(self.guard.faults(sample), _SOURCE, _CURE)
-        return np.concatenate(scores)
-
-    def _encode_few(self, batch: Batch) -> tuple[Array, Array] | None:
-        """For a few rows the cost is in the number of calls, so all cells of a type are converted at once.
-
-        None where the general way must do it, or must name the row and column of a problem.
-        """
-        if self.reader.joins:
+    def _context_scorer_for(self, batch: Batch) -> ContextScorer | None:
+        own = tuple(batch.own)
+        if not len(batch.rows) or not 0 < len(own) < len(batch.found):
             return None
-        encoder = self.encoder
-        found = batch.found
-        records = batch.records(numeric={found[name] for name in encoder.number_columns})
-        if not records:
-            return None
-        problems = Problems()
-
-        def column(name: str) -> pl.Series:
-            cells = self._cells(records, [found.get(name, name)])  # An optional column may be absent.
-            return convert(RawColumn(cells, self._columns[name], self._decimal_mark), problems.by_row)
-
-        number_cells = self._cells(records, [found[name] for name in encoder.number_columns])
-        text_cells = self._cells(records, [found[name] for name in encoder.text_columns])
-        numbers = to_numbers(number_cells, problems, self._decimal_mark).to_numpy().reshape(-1, len(records))
-        encoded = encoder.encode_stacked(numbers, to_ids(text_cells, problems, self._decimal_mark), column)
-        return None if problems.by_row else encoded
-
-    def _cells(self, records: Records, keys: list[str]) -> pa.Array:
-        cells = [record.get(key) for key in keys for record in records]
-        # Most cells are text already, and a call for each would show in the latency.
-        text = [cell if type(cell) is str else cell_text(cell, self._decimal_mark) for cell in cells]
-        return pa.array([None if cell and cell.strip() in self._missing else cell for cell in text], pa.string())
+        return self._context_scorers(tuple(name for name in batch.found if name not in own), own)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the bundle's files themselves, so it works anywhere."""
@@ -183,7 +133,22 @@ class Scorer:
 
 
 def _remembered_match(reader: Reader) -> Callable[[tuple[str, ...]], dict[str, str]]:
-    return lru_cache(64)(lambda names: reader.match(list(names), _SOURCE))
+    return lru_cache(64)(lambda names: reader.match(list(names), SOURCE))
+
+
+def _remembered_context_scorers(
+    reader: Reader, encoder: Encoder, models: tuple[OnnxModel, SplitModel | None]
+) -> Callable[[tuple[str, ...], tuple[str, ...]], ContextScorer | None]:
+    """One for each way of dividing the columns between the context and the rows. Each holds a cache of items."""
+
+    @lru_cache(8)
+    def context_scorer(shared: tuple[str, ...], own: tuple[str, ...]) -> ContextScorer | None:
+        try:
+            return ContextScorer(reader, encoder, models, shared, own)
+        except SplitSideTableError:
+            return None  # The context is then copied into every row.
+
+    return context_scorer
 
 
 def _from_contents(contents: dict[str, bytes], device: str, format: dict[str, Any]) -> Scorer:

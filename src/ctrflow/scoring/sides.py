@@ -47,7 +47,7 @@ class Side:
 def columns_needed(encoder: Encoder) -> dict[str, set[str]]:
     """The raw columns behind each feature. Those of a cross are its members'."""
     needed: dict[str, set[str]] = {}
-    for feature in (*encoder.features, *encoder.dense_features):
+    for feature in encoder.all_features:
         members = [name for name in feature.columns if name not in feature.raw_columns]
         needed[feature.name] = set(feature.raw_columns).union(*(needed[member] for member in members))
     return needed
@@ -60,20 +60,17 @@ class SplitSideTableError(DataError):
 class Sides:
     def __init__(self, reader: Reader, encoder: Encoder, of_users: Collection[str], of_items: Collection[str]) -> None:
         """`of_users` and `of_items` are the model's columns that each side gives. No column is in both."""
-        item_columns = _with_joined(reader, of_items, of_users)
-        _with_joined(reader, of_users, of_items)
+        item_columns = set(reader_of(reader, of_items).schema.names())
+        _refuse_split_side_tables(reader, item_columns, of_users)
         # An optional column that neither gives is the same for all items.
         user_columns = set(reader.schema.names()) - item_columns
         needed = columns_needed(encoder)
         of_pairs = {name for name, columns in needed.items() if columns & user_columns and columns & item_columns}
-        features = (*encoder.features, *encoder.dense_features)
-        pair_columns = {column for feature in features if feature.name in of_pairs for column in feature.raw_columns}
+        pair_columns = {name for each in encoder.all_features if each.name in of_pairs for name in each.raw_columns}
 
         def side(columns: set[str]) -> Side:
-            schema = replace(reader.schema, columns=[each for each in reader.schema.columns if each.name in columns])
-            joins = [join for join in reader.joins if join.key in columns]
             names = frozenset(name for name in needed if needed[name] <= columns)
-            return Side(Reader(schema, joins), names, encoder.only(names), sorted(pair_columns & columns))
+            return Side(reader_of(reader, columns), names, encoder.only(names), sorted(pair_columns & columns))
 
         self.users = side(user_columns)
         self.items = side(item_columns)
@@ -87,22 +84,32 @@ class Sides:
         values = (users.values[:, None] + items.values).reshape(count, -1)
         if self.pair_encoder is None:
             return ids, values
-        user_of_pair, item_of_pair = np.divmod(np.arange(count), len(items))
-        columns = [column.gather(user_of_pair) for column in users.rows]
-        columns += [column.gather(item_of_pair) for column in items.rows]
+        if len(users) == 1:
+            columns = [*(column.new_from_index(0, count) for column in users.rows), *items.rows]
+        else:
+            user_of_pair, item_of_pair = np.divmod(np.arange(count), len(items))
+            columns = [column.gather(user_of_pair) for column in users.rows]
+            columns += [column.gather(item_of_pair) for column in items.rows]
         return self.pair_encoder.encode(pl.DataFrame(columns), onto=(ids, values))
 
 
-def _with_joined(reader: Reader, given: Collection[str], given_by_others: Collection[str]) -> set[str]:
-    """A side's columns, with those that its keys look up in side tables."""
-    columns = set(given)
+def reader_of(reader: Reader, given: Collection[str]) -> Reader:
+    """A reader of these columns alone, and of those that they look up in side tables."""
+    names = set(given)
+    joins = []
     for join in reader.joins:
-        if join.key not in columns:
-            continue
-        if elsewhere := [name for name in join.names if name in given_by_others]:
+        if join.key in names:
+            joins.append(join)
+            names.update(join.names)
+    columns = [column for column in reader.schema.columns if column.name in names]
+    return Reader(replace(reader.schema, columns=columns), joins)
+
+
+def _refuse_split_side_tables(reader: Reader, item_columns: set[str], of_users: Collection[str]) -> None:
+    for join in reader.joins:
+        of_other_side = of_users if join.key in item_columns else item_columns
+        if apart := [name for name in join.names if name in of_other_side]:
             raise SplitSideTableError(
-                f"Column '{elsewhere[0]}' is in the side table of '{join.key}', but is given apart from that key. "
+                f"Column '{apart[0]}' is in the side table of '{join.key}', but is given apart from that key. "
                 "Give the two in one file, or leave the column to the side table."
             )
-        columns.update(join.names)
-    return columns

@@ -9,7 +9,8 @@ import polars as pl
 from ctrflow.features.kinds.base import Block, Encoded
 from ctrflow.features.kinds.categorical import Ids
 from ctrflow.features.kinds.multi import pooled
-from ctrflow.layout import MISSING, RESERVED, Field
+from ctrflow.features.vocabularies import Vocabularies
+from ctrflow.layout import MISSING, RESERVED, Array, Field
 from ctrflow.past.definition import NO_ITEM, Definition
 
 if TYPE_CHECKING:
@@ -54,15 +55,17 @@ class History(Ids):
     def fit(self, fitting: "Fitting") -> Self:
         return replace(self, learnt=fitting.longest[self.name] > 0)
 
-    def encode(self, block: Block) -> Encoded:
+    def places_of_items(self, items: Array, vocabularies: Vocabularies) -> Array:
         # Items are kept as their MurmurHash3, which is a hashed feature's own hash.
+        if self.hashed:
+            return RESERVED + items % (self.size - RESERVED)
+        return vocabularies.places_of_hashes(items, self.table)
+
+    def encode(self, block: Block) -> Encoded:
         items = block.past[self.definition]
         filled = (items != NO_ITEM) & self.learnt
         places = np.full(items.shape, MISSING, np.int32)
-        if self.hashed:
-            places[filled] = RESERVED + items[filled] % (self.size - RESERVED)
-        else:
-            places[filled] = block.vocabularies.places_of_hashes(items[filled], self.table)
+        places[filled] = self.places_of_items(items[filled], block.vocabularies)
         return pooled(places, filled.astype(np.float32), filled.sum(1), mean=self.pooling != "sum")
 
     def field(self, start: int) -> Field:

@@ -15,7 +15,7 @@ from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import Encoder
 from ctrflow.layout import Array
 from ctrflow.scoring.guard.evidence import LEAST_ROWS, Evidence
-from ctrflow.scoring.guard.first_look import FirstLook
+from ctrflow.scoring.guard.first_look import CellsOf, FirstLook
 from ctrflow.scoring.guard.ids import hashed_id_fault, id_fault, lookalike
 from ctrflow.scoring.guard.missing import missing_fault
 from ctrflow.scoring.guard.numbers import number_fault
@@ -52,11 +52,18 @@ class FeedGuard:
 
     def faults_in_batch(self, rows: pl.DataFrame, ids: Array, values: Array) -> list[str]:
         """For a batch that is already encoded. A sound one costs only a look at a few of its rows."""
-        if len(rows) < LEAST_ROWS:
+        suspects = self.suspects(lambda name, chosen: list(map(rows[name].item, chosen)), ids, values)
+        return self.faults_in_fields(suspects, rows, ids, values)
+
+    def suspects(self, cells_of: CellsOf, ids: Array, values: Array) -> list[int]:
+        """The fields of a batch that a look at a few of its rows does not clear."""
+        if len(ids) < LEAST_ROWS:
             return []
-        suspects = [field for field in self._first_look.suspects(rows, ids, values) if self._is_guarded[field]]
+        return [field for field in self._first_look.suspects(cells_of, ids, values) if self._is_guarded[field]]
+
+    def faults_in_fields(self, fields: list[int], rows: pl.DataFrame, ids: Array, values: Array) -> list[str]:
         evidence = Evidence(self.encoder, self.histogram, self.profile, rows, len(rows), ids, values)
-        return self._faults(evidence, suspects, is_whole_log=False)
+        return self._faults(evidence, fields, is_whole_log=False)
 
     def notes(self, sample: Sample) -> list[str]:
         """Drift that is worth knowing of, though it breaks nothing."""

@@ -1,7 +1,9 @@
 """A look at a few rows of a batch, which spares a sound one the full test. Its limits are laxer than the test's."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-import polars as pl
 
 from ctrflow.data.names import has_time_name
 from ctrflow.features.drift import Histogram, bin_sizes
@@ -9,6 +11,9 @@ from ctrflow.features.encoder import Encoder
 from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array
 from ctrflow.scoring.guard.evidence import REQUEST_ROWS, REQUEST_SHARE, WELL_KNOWN
 from ctrflow.scoring.guard.id_form import foreign_share
+
+CellsOf = Callable[[str, list[int]], list[Any]]
+"""From a column's name and some rows to their cells."""
 
 ROWS = 64
 # Spread evenly over the batch, but with no period that its rows could share.
@@ -38,7 +43,7 @@ class FirstLook:
         # The same missing or unknown id in every row is no sign of one value.
         self._share_of_a_value[:, :RESERVED] = 1
 
-    def suspects(self, rows: pl.DataFrame, ids: Array, values: Array) -> list[int]:
+    def suspects(self, cells_of: CellsOf, ids: Array, values: Array) -> list[int]:
         chosen = (_PLACES * len(ids)).astype(int)
         few = ids[chosen]
         counts = self._histogram.count(few, values[chosen])
@@ -52,18 +57,17 @@ class FirstLook:
         suspects = set(np.flatnonzero(gone_unknown).tolist())
         if (suspects or changed.any()) and len(ids) < REQUEST_ROWS and self._is_one_request(few):
             # What a request's rows share, be it missing, extreme or unknown, is one witness.
-            suspects = {field for field in suspects if len(set(map(str, self._cells(rows, field, chosen)))) > 1}
+            suspects = {field for field in suspects if len(set(map(str, self._cells(cells_of, field, chosen)))) > 1}
         else:
             suspects.update(np.flatnonzero(changed).tolist())
         for field, form in self._forms.items():
-            cells = self._cells(rows, field, chosen)
+            cells = self._cells(cells_of, field, chosen)
             if not all(isinstance(cell, str) for cell in cells) or foreign_share(form, cells) > 0:
                 suspects.add(field)
         return sorted(suspects)
 
-    def _cells(self, rows: pl.DataFrame, field: int, chosen: Array) -> list[str]:
-        column = rows.get_column(self._features[field].columns[0])
-        return [column[row] for row in chosen[::8].tolist()]
+    def _cells(self, cells_of: CellsOf, field: int, chosen: Array) -> list[str]:
+        return cells_of(self._features[field].columns[0], chosen[::8].tolist())
 
     def _is_one_request(self, few: Array) -> bool:
         places = few[:, self._selector_slots]

@@ -7,7 +7,8 @@ import polars as pl
 
 from ctrflow.layout import Array
 from ctrflow.scoring.scorer import Scorer
-from ctrflow.scoring.sides import Sides
+from ctrflow.scoring.sides import EncodedSide, Sides
+from ctrflow.scoring.split_model import LEAST_SPLIT_ROWS, LookedUp, Split
 
 # Bounds the encoded pairs that are held at a time.
 CHUNK_CELLS = 1 << 20
@@ -53,6 +54,12 @@ class Ranker:
         self._top = top
         self._sides = Sides(scorer.reader, scorer.encoder, of_users, of_items)
         self._items = self._sides.items.encode(items)
+        self._split = None
+        if scorer.split_model and len(items) >= LEAST_SPLIT_ROWS:
+            self._split = scorer.split_model.split(self._sides.users.features)
+        self._looked_up_items = None
+        if self._split and not self._sides.pair_encoder:
+            self._looked_up_items = self._split.look_up_items(self._items.ids, self._items.values)
 
     def __reduce__(self) -> tuple[type["Ranker"], tuple[object, ...]]:
         return Ranker, self._arguments
@@ -65,6 +72,8 @@ class Ranker:
 
     def _scores(self, typed_users: pl.DataFrame) -> Array:
         users = self._sides.users.encode(typed_users)
+        if self._split and self._looked_up_items:
+            return self._from_looked_up(self._split, users, self._looked_up_items)
         scores = np.empty((len(users), len(self._items)), np.float32)
         layout = self.scorer.encoder.layout
         chunk_pairs = max(CHUNK_CELLS // (layout.slots + layout.value_columns), 1)
@@ -73,6 +82,22 @@ class Ranker:
             for first_item in range(0, len(self._items), chunk_pairs):
                 rows = slice(first_user, first_user + chunk_users)
                 columns = slice(first_item, first_item + chunk_pairs)
-                pairs = self._sides.pairs(users[rows], self._items[columns])
-                scores[rows, columns].flat = self.scorer.model.predict(*pairs)
+                scores[rows, columns] = self._pair_by_pair(users[rows], self._items[columns])
         return scores
+
+    def _from_looked_up(self, split: Split, users: EncodedSide, items: LookedUp) -> Array:
+        looked_up = split.look_up_users(users.ids, users.values)
+        item_dense = split.dense(self._items.values)
+        scores = np.empty((len(users), len(self._items)), np.float32)
+        for row, user_dense in enumerate(split.dense(users.values)):
+            user = {name: tensor[row : row + 1] for name, tensor in looked_up.items()}
+            scores[row] = split.predict_looked_up(user, items, item_dense + user_dense, "probability")
+        return scores
+
+    def _pair_by_pair(self, users: EncodedSide, items: EncodedSide) -> Array:
+        """-> (users, items)"""
+        ids, values = self._sides.pairs(users, items)
+        if self._split:
+            by_user = zip(np.split(ids, len(users)), np.split(values, len(users)), strict=True)
+            return np.stack([self._split.predict(*pairs) for pairs in by_user])
+        return self.scorer.model.predict(ids, values).reshape(len(users), len(items))
