@@ -128,6 +128,7 @@ def test_an_inch_mark_is_a_character(saved):
         ('{"id": 1, "price": 1, "y": 1}\n{"id": 2, "pri', "line 2: it is not one whole JSON object"),
         (("id,price,y\n" + "Москва,1,1\n" * 9).encode("cp1251"), "data.encoding"),
         (b"id,price,y\n" + b"a,1,1\n" * 200_000 + b"\xe9,1,1\n", "line 200002: it has bytes"),
+        ('{"id": 1, "price": 1, "y": 1}\n{"id": 2,}\n', r"line 2: .*\(.* at character \d+\). Mend"),
         ('# May\n{"id": 1, "price": 1, "y": 1}\n', "line 1: it is not one whole JSON object"),
         ('{"id": 1.23457e17, "price": 1, "y": 1}\n', "too large to be an exact id"),
         ("", "the file is empty"),

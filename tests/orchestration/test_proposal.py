@@ -1,14 +1,17 @@
 """What `init` makes of whole numbers, and what it shows and asks."""
 
 import numpy as np
+import onnxruntime
 import polars as pl
 import pytest
 from click.testing import CliRunner
 
+import ctrflow
 from ctrflow.cli.pipeline import init
 from ctrflow.cli.proposal import ask_for_outcomes
 from ctrflow.errors import DataError, UsageError
-from tests.helpers import make_project, write
+from ctrflow.export.standalone import write_standalone
+from tests.helpers import make_project, report, run_stages, write
 
 ROWS = 20_000
 
@@ -39,9 +42,28 @@ def features(tmp_path_factory):
     return make_project(tmp_path_factory.mktemp("integers"), rows).settings.features
 
 
-@pytest.mark.parametrize("name", ["hashed", "C15"])
+@pytest.mark.parametrize("name", ["hashed", "C14", "C15", "by_frequency"])
 def test_ids_with_no_telling_name_are_categorical(features, name):
     assert features[name].kind == "categorical"
+
+
+def test_doubtful_columns_get_both_views_and_counts_only_one(features):
+    numbers = {name: feature.also_id for name, feature in features.items() if feature.kind == "numeric"}
+    assert numbers == {"customer": True, "duration": True, "views": False, "age": False}
+
+
+def test_both_views_learn_what_buckets_lose_and_export_alike(tmp_path):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(400, size=8000)
+    rows = pl.DataFrame({"x": ids - 7.0, "click": rng.random(8000) < np.where(ids % 2, 0.7, 0.2)})
+    settings = {"features.x.kind": "numeric", "features.x.also_id": True, "train.max_epochs": 6}
+    project = run_stages(make_project(tmp_path, rows, settings))
+    assert report(project, "metrics")["auc"] > 0.7
+    scorer = ctrflow.load(project.root)
+    write_standalone(scorer.bundle, tmp_path / "model.onnx")
+    numbers = np.array([-7, 0, 1, 1.5, 1e30, np.inf, np.nan], np.float32)
+    (standalone,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probability"], {"x": numbers})
+    assert standalone == pytest.approx(scorer.score({"x": numbers.tolist()}), abs=1e-5)
 
 
 def test_init_shows_a_table_and_waits_for_no_answer_in_a_script(tmp_path):

@@ -22,7 +22,13 @@ def parse_yaml(source: str | bytes, name: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(source)
     except YAMLError as error:
-        raise UsageError(f"{name} is not valid YAML: {error}") from None
+        raise UsageError(f"{name} is not valid YAML: {error}{_no_break_space(source)}") from None
+
+
+def _no_break_space(source: str | bytes) -> str:
+    """Text that is pasted from a web page may hold one, and no editor shows it."""
+    before, space, _ = (source if isinstance(source, bytes) else source.encode()).partition("\xa0".encode())
+    return f"\nLine {len((before + space).splitlines())} has a no-break space. Type a plain one." if space else ""
 
 
 def load_settings(path: Path) -> Settings:

@@ -46,7 +46,7 @@ class Integers:
         # The model gets a number in single precision, which would merge large ids.
         if len(np.unique(self.values.astype(np.float32))) < 0.95 * len(self.values):
             return False
-        has_long_tail = np.median(self.values) - self.values[0] < 0.15 * np.ptp(self.values)
+        has_long_tail = np.median(self.values) - self.values[0] < 0.3 * np.ptp(self.values)
         return bool(self.labels is None or has_long_tail or self._click_rate_follows_order())
 
     def may_be_rare_ids(self) -> bool:

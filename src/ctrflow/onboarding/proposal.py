@@ -137,6 +137,9 @@ def _as_integers(name: str, text: pl.Series, integers: Integers) -> Proposal:
     if reason and not integers.may_be_amounts():
         return _as_ids(text, f"ids, since {reason}; ")
     span = f"whole numbers from {numbers.min():g} to {numbers.max():g}"
+    if reason or integers.may_be_rare_ids():
+        reason = reason or "they fill their range evenly"
+        return Proposal("numeric", f"{span}; perhaps ids, since {reason}", {"also_id": True})
     return Proposal("numeric", span)
 
 

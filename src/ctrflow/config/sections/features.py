@@ -80,6 +80,8 @@ class NumericOptions(FeatureOptions):
 
     column_type = "number"
 
+    also_id: bool = setting(False, "Give each common whole value a vector of its own too, as if it were an id.")
+
 
 class MultiOptions(IdOptions):
     """A list of ids."""

@@ -17,7 +17,6 @@ from ctrflow.data.raw import RawBlock, RawFile, Source
 from ctrflow.data.text import NOT_TEXT, TextBlock, has_bad_bytes, text_blocks
 from ctrflow.errors import DataError
 
-_NOT_AN_OBJECT = "it is not one whole JSON object"
 # A float with this many digits may no longer be the id that it was.
 _INEXACT_DIGITS = 16
 
@@ -28,6 +27,17 @@ def _json_object(line: str) -> dict[str, Any] | None:
         if isinstance(value, dict):
             return value
     return None
+
+
+def _why_no_object(line: str) -> str:
+    cause = ""
+    try:
+        json.loads(line)
+    except json.JSONDecodeError as error:
+        cause = f" ({error.msg.removesuffix(' at')} at character {error.colno})"
+    except (ValueError, RecursionError):
+        cause = " (a number is too long, or records nest too deeply)"
+    return f"it is not one whole JSON object{cause}. Mend the line, or remove it"
 
 
 def _count(content: bytes, word: bytes) -> int:
@@ -204,7 +214,7 @@ class JsonLines(RawFile):
                 continue
             record = None if has_bad_bytes(line) else _json_object(line)
             if record is None:
-                problems[len(records)] = NOT_TEXT if has_bad_bytes(line) else _NOT_AN_OBJECT
+                problems[len(records)] = NOT_TEXT if has_bad_bytes(line) else _why_no_object(line)
             records.append(self.nesting.flat_record(record) if record and self.nesting else record or {})
             line_numbers.append(number)
         source = self.source

@@ -11,6 +11,7 @@ from ctrflow.features.kinds.categorical import Categorical
 from ctrflow.features.kinds.cross import Cross
 from ctrflow.features.kinds.history import History
 from ctrflow.features.kinds.multi import Multi
+from ctrflow.features.kinds.number_id import NumberId
 from ctrflow.features.kinds.numeric import Numeric
 from ctrflow.features.kinds.position import Position
 from ctrflow.features.kinds.rate import Rate
@@ -21,6 +22,7 @@ KINDS: list[type[Feature]] = [
     Numeric,
     Rate,
     Categorical,
+    NumberId,
     Hour,
     Weekday,
     Vector,
