@@ -1,14 +1,19 @@
 """Formats, feature kinds, table shapes and models. Stages run in this process, so no start-up is counted."""
 
+import bz2
 import gzip
 import io
+import lzma
 import shutil
 import time
+import zipfile
 from contextlib import redirect_stdout
 from importlib import import_module
 
 import polars as pl
+import polars_avro
 import pyarrow as pa
+from pyarrow import feather, orc
 
 import ctrflow
 from benchmarks.harness import OPEN_GATE, criteo_like, hardware, parser, project, report, show
@@ -27,26 +32,58 @@ def pairs(rows, with_field):
     return "\n".join(rows.select(pl.concat_str("label", *cells, separator=" ", ignore_nulls=True)).to_series()).encode()
 
 
-def cases(rows):
+def written(write, rows):
+    buffer = io.BytesIO()
+    write(rows, buffer)
+    return buffer.getvalue()
+
+
+def write_zip(content, buffer):
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("log.csv", content)
+
+
+def formats(rows):
+    """name -> what makes the file's content"""
+    csv = rows.write_csv().encode()
+    nested = rows.select("label", numbers=pl.struct(pl.col("^I.*$")), ids=pl.struct(TEXT))
+    return {
+        "CSV": lambda: csv,
+        "Parquet": lambda: written(pl.DataFrame.write_parquet, rows),
+        "ORC": lambda: written(orc.write_table, rows.to_arrow()),
+        "Arrow": lambda: written(feather.write_feather, rows.to_arrow()),
+        "Avro": lambda: written(polars_avro.write_avro, rows),
+        "gzip": lambda: gzip.compress(csv, 1),
+        "zstd": lambda: pa.compress(csv, "zstd", asbytes=True),
+        "lz4": lambda: pa.compress(csv, "lz4", asbytes=True),
+        "zip": lambda: written(write_zip, csv),
+        "bz2": lambda: bz2.compress(csv, 1),
+        "xz": lambda: lzma.compress(csv, preset=0),
+        "UTF-16, CRLF": lambda: csv.decode().replace("\n", "\r\n").encode("utf-16"),
+        "all quoted": lambda: rows.write_csv(quote_style="always").encode(),
+        "blank lines": lambda: csv.replace(b"\n1,", b"\n\n1,"),
+        "Hive's text": lambda: rows.write_csv(separator="\x01", null_value="\\N").encode(),
+        "separator ::": lambda: csv.replace(b",", b"::"),
+        "JSON Lines": lambda: rows.write_ndjson().encode(),
+        "JSON array": lambda: rows.write_json().encode(),
+        "nested JSON Lines": lambda: nested.write_ndjson().encode(),
+        "nested Parquet": lambda: written(pl.DataFrame.write_parquet, nested),
+        "libffm": lambda: pairs(rows, True),
+        "libsvm": lambda: pairs(rows, False),
+    }
+
+
+def cases(rows, only):
     """name -> (the files' contents or a frame for one CSV file, settings)"""
     csv = rows.write_csv().encode()
-    parquet = io.BytesIO()
-    rows.write_parquet(parquet)
     narrow = rows.select("label", "I1", "I2", "C1", "C2", "C3")
     wide = rows.head(len(rows) // 8).select(
         "label", *(pl.exclude("label").shift(i).name.suffix(f"x{i}") for i in range(8))
     )
     seconds = pl.from_epoch(1_700_000_000 + pl.int_range(pl.len())).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    yield "CSV", [csv], {}
-    yield "Parquet", [parquet.getvalue()], {}
-    yield "gzip", [gzip.compress(csv, 1)], {}
-    yield "zstd", [pa.compress(csv, "zstd", asbytes=True)], {}
-    yield "UTF-16, CRLF", [csv.decode().replace("\n", "\r\n").encode("utf-16")], {}
-    yield "all quoted", [rows.write_csv(quote_style="always").encode()], {}
-    yield "blank lines", [csv.replace(b"\n1,", b"\n\n1,")], {}
-    yield "JSON Lines", [rows.write_ndjson().encode()], {}
-    yield "libffm", [pairs(rows, True)], {}
-    yield "libsvm", [pairs(rows, False)], {}
+    for name, content in formats(rows).items():
+        if not only or name in only:
+            yield name, [content()], {}
     yield "1,000 files", [part.write_csv().encode() for part in rows.iter_slices(len(rows) // 1000)], {}
     yield "5 fields", narrow, {}
     yield "312 fields", wide, {}
@@ -80,7 +117,8 @@ def main():
     }
     print(hardware())
     show("thousand rows/s", "validate", "encode", "train", "score")
-    for name, contents, settings in cases(pl.read_csv(criteo_like(args.work, args.rows), infer_schema_length=None)):
+    log = pl.read_csv(criteo_like(args.work, args.rows), infer_schema_length=None)
+    for name, contents, settings in cases(log, args.only):
         if args.only and name not in args.only:
             continue
         shutil.rmtree(data := args.work / "shape-data", ignore_errors=True)
