@@ -1,14 +1,17 @@
 """Commands that train many models and ship none."""
 
+import logging
 import sys
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import click
 
+from ctrflow.cli.options import current_project
 from ctrflow.cli.tables import print_table
-from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
+from ctrflow.files import json_text
 
 _say = partial(print, file=sys.stderr)
 
@@ -32,7 +35,7 @@ def compare(models: str | None, seeds: int) -> None:
     from ctrflow.config.sections.model import built_in_models
     from ctrflow.experiments import compare as comparing
 
-    project = Project.find()
+    project = current_project()
     names = (
         [name.strip() for name in models.split(",")] if models else [project.settings.model.name, *built_in_models()]
     )
@@ -75,7 +78,7 @@ def tune(budget: float | None, trials: int | None, sweep: str | None, values: st
 
     if (values and not sweep) or (sweep and (trials or budget is not None)):
         raise UsageError("--values goes with --sweep; --budget and --trials go without it.")
-    project = Project.find()
+    project = current_project()
     if sweep:
         best = tuning.sweep(project, sweep, parse_yaml(f"[{values}]", "--values") if values else None, _say)
     else:
@@ -88,3 +91,38 @@ def tune(budget: float | None, trials: int | None, sweep: str | None, values: st
         print("Wrote params.yaml; run `dvc repro`.")
     else:
         print("After the search and distillation the present settings do better, so params.yaml was left as it is.")
+
+
+def _figures(metrics: dict[str, float] | None) -> list[str]:
+    if not metrics:
+        return ["-"] * 4
+    return [f"{metrics['rows']:,}", *(f"{metrics[name]:.4f}" for name in ("auc", "logloss", "predicted_over_observed"))]
+
+
+@click.command()
+@click.option("--days", type=click.IntRange(1), required=True, help="How many of the log's last days, in UTC.")
+@click.option("--json", "as_json", is_flag=True, help="Print reports/backtest.json in place of the table.")
+def backtest(days: int, as_json: bool) -> None:
+    """Replay the last days as a daily schedule would have run them.
+
+    Each day is scored by the champion of a run at its start. The project's own models stay as they are.
+
+    \b
+    Example:
+      ctrflow backtest --days 7
+    """
+    from ctrflow.experiments import backtest as backtesting
+
+    logging.getLogger("ctrflow").setLevel(logging.ERROR)  # One line says how each run ended.
+    result = backtesting.backtest(current_project(), days, _say)
+    if as_json:
+        print(json_text(asdict(result)))
+        return
+    rows = [[day.day, day.run, day.version or "-", *_figures(day.metrics)] for day in result.days]
+    print_table(
+        ["day", "the run at its start", "champion", "rows", "AUC", "logloss", "predicted/observed"],
+        [*rows, ["all", "", "", *_figures(result.metrics)]],
+    )
+    if result.simulated:
+        print("The data is simulated.")
+    print("Wrote reports/backtest.json.")

@@ -22,6 +22,7 @@ COMMANDS = [
     models.models,
     models.promote,
     models.rollback,
+    experiments.backtest,
     experiments.compare,
     experiments.tune,
     scoring.explain,

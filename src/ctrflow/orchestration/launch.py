@@ -17,6 +17,7 @@ from typing import Any
 from ctrflow.config.project import Project
 from ctrflow.errors import CtrflowError, UsageError
 from ctrflow.locks import locked
+from ctrflow.machine import lasting_objects
 from ctrflow.orchestration.login import guards, login_file, project_login
 from ctrflow.orchestration.tether import tethered
 
@@ -120,6 +121,11 @@ def _schedule_server_settings() -> dict[str, str]:
 def run_flow(project: Project) -> int:
     """Run the retraining flow once, and return its exit code."""
     _ = project.settings
+    with lasting_objects():
+        from ctrflow.orchestration.idle import finish_if_idle  # A schedule's own process needs none of its imports.
+
+    if finish_if_idle(project):
+        return 0
     address = _configure(project)
     with locked(project.state / "launch.lock"), ExitStack() as stack:
         if not address:

@@ -142,7 +142,13 @@ class RunInputs:
         """When the log begins and ends, strays aside."""
         if not self.settings.data.time:
             return None
-        return Span.of(merge_hours(file.hours for file in self._summarised))
+        hours = merge_hours(file.hours for file in self._summarised)
+        if now := self.project.as_of():
+            clicks = self.settings.data.clicks
+            hours = hours.filter(pl.col("last") < now - (clicks.window_seconds if clicks else 0))
+            if hours.is_empty():
+                raise DataError("No row had a settled label by then.")
+        return Span.of(hours)
 
     @cached_property
     def window(self) -> tuple[int, int] | None:
