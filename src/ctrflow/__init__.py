@@ -1,10 +1,13 @@
 """Raw click logs to a gated DeepFM model that onnxruntime scores."""
 
 import os
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctrflow.errors import CtrflowError, DataError, RejectedError, UsageError
+from ctrflow.machine import give_numba_a_cache
 
 if TYPE_CHECKING:
     from ctrflow.estimator import CTRClassifier
@@ -25,6 +28,9 @@ for _name, _value in {
     "RAY_USAGE_STATS_ENABLED": "0",
 }.items():
     os.environ.setdefault(_name, _value)
+
+with suppress(OSError):  # A host that only scores may have nowhere to write, and needs no Numba.
+    give_numba_a_cache(Path(__file__).parent)
 
 _HOMES = {
     "CTRClassifier": "ctrflow.estimator",

@@ -5,6 +5,8 @@ import gc
 import math
 import os
 import platform
+import stat
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -50,6 +52,20 @@ def keep_freed_memory() -> None:
         mmap_threshold = -3
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def give_numba_a_cache(package: Path) -> None:
+    """Numba caches beside the source or in the user's home, and refuses to compile if it can write to neither."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    has_home = caches.is_absolute() and os.access(caches if caches.exists() else caches.parent, os.W_OK)
+    if "NUMBA_CACHE_DIR" in os.environ or has_home or os.access(package, os.W_OK):
+        return
+    folder = Path(tempfile.gettempdir(), f"ctrflow-numba-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.lstat()
+    # What Numba finds there is run as code, so no one else may have made the folder, or be able to write to it.
+    is_private = status.st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700
+    os.environ["NUMBA_CACHE_DIR"] = str(folder) if is_private else tempfile.mkdtemp(prefix="ctrflow-numba-")
 
 
 @contextmanager

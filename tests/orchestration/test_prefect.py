@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from base64 import b64encode
@@ -20,6 +21,7 @@ from ctrflow.config.project import Project
 from ctrflow.errors import DataError
 from ctrflow.orchestration.inbox import Inbox
 from ctrflow.orchestration.login import login_file
+from ctrflow.pipeline.runner import STAGES
 from ctrflow.registry.store import Registry
 from tests.helpers import CLICKS_OPTIONS, ROOT, change, clicks, environment, make_project, run_stages, shell, write
 
@@ -29,6 +31,10 @@ def new_project(root):
     lenient = [f"--set=promote.{key}_margin=0.5" for key in ("auc", "logloss", "calibration")]
     shell(root, "ctrflow", "init", ".", "--data", log, *CLICKS_OPTIONS, *lenient, "--set=schedule.quiet_seconds=1")
     return Project(root)
+
+
+def stages_named(output):
+    return list(dict.fromkeys(line.partition(":")[0] for line in output.splitlines()))
 
 
 def wait_for(condition, seconds=600):
@@ -137,12 +143,24 @@ def test_a_run_outlives_kills_gives_what_the_stages_give_and_exits_with_the_real
     flow = project.root / "flows/retrain.py"
     original = flow.read_text()
     flow.write_text(f"import sys\nsys.path.append({str(ROOT)!r})\n" + original.replace("\n        try:\n", PROBE))
-    assert "Cached" in shell(project.root, "ctrflow", "run")
+    with socket.socket() as dead_proxy:
+        dead_proxy.bind(("127.0.0.1", 0))
+        proxy = {"http_proxy": f"http://127.0.0.1:{dead_proxy.getsockname()[1]}", "no_proxy": "", "NO_PROXY": ""}
+        output = shell(project.root, "ctrflow", "run", env=environment(**proxy))
+    assert "validate: Cached" in output and stages_named(output) == list(STAGES)
     assert json.loads((project.root / "guards.json").read_text()) == CLOSED
     flow.write_text(original)
+    # With nothing to do, no server starts, so not even a damaged database matters.
+    database = project.state / "prefect/prefect.db"
+    for path in database.parent.glob("prefect.db*"):
+        path.unlink()
+    database.write_text("damaged" * 1000)
+    assert stages_named(shell(project.root, "ctrflow", "run")) == list(STAGES)
     run_stages(make_project(tmp_path / "plain", clicks()))
     np.testing.assert_array_equal(*(ctrflow.load(tmp_path / name).score(clicks(99)) for name in ("flow", "plain")))
     change(project, {"validate.min_rows": 10**6})
+    assert f"can't use its database, {database}" in shell(project.root, "ctrflow", "run", code=2)
+    database.unlink()
     output = shell(project.root, "ctrflow", "run", code=3)
     assert output.count("validate.min_rows") == 1 and "tried again" not in output
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ctrflow.bundle.links import unlinked
 from ctrflow.bundle.manifest import MODEL, Bundle
 from ctrflow.errors import UsageError
 from ctrflow.export.builder import Graph, tensor
@@ -74,7 +75,8 @@ def write_standalone(bundle: Bundle, out: Path) -> None:
         numbers = [graph.op("Expand", feature.onnx(graph), shape) for feature in encoder.dense_features]
         graph.op("Identity", graph.join([*graph.projected, *numbers]), name=MODEL_PREFIX + "values")
 
-    model = onnx.compose.add_prefix(onnx.load(bundle.folder / MODEL), MODEL_PREFIX)
+    with unlinked(bundle.folder / MODEL) as path:
+        model = onnx.compose.add_prefix(onnx.load(path), MODEL_PREFIX)
     graph.nodes += model.graph.node
     graph.constants += model.graph.initializer
     graph.op("Identity", MODEL_PREFIX + "probability", name=OUTPUT)

@@ -1,5 +1,6 @@
 """Write a new project: git, DVC, the pipeline, the flows and the settings."""
 
+import logging
 import shutil
 from pathlib import Path
 
@@ -10,9 +11,12 @@ from ctrflow.config.templates import TEMPLATES, template_root
 from ctrflow.errors import UsageError
 from ctrflow.files import write_text
 from ctrflow.pipeline.versioning import track_raw_data
-from ctrflow.registry.commands import DVC, attempt, uses_dvc
+from ctrflow.registry.commands import DVC, add_new_to_git, attempt, uses_dvc
 
 DVC_FILES = (".dvc/config", ".dvc/.gitignore")
+_OWN_FILES = (*TEMPLATES, *DVC_FILES, "params.yaml", ".gitignore")
+
+logger = logging.getLogger(__name__)
 
 
 def _run(root: Path, *command: str) -> None:
@@ -41,17 +45,34 @@ def _set_up_dvc(root: Path) -> None:
         shutil.copyfile(template_root() / name, root / name)
 
 
+def _join_repository(root: Path) -> bool:
+    """Whether a Git repository holds the folder, and will take its files."""
+    if (root / ".git").exists():
+        return True
+    found = attempt(root, "git", "rev-parse", "--show-toplevel")
+    if found.returncode:
+        return False
+    outer = found.stdout.strip()
+    if attempt(root, "git", "check-ignore", "--quiet", "params.yaml").returncode == 0:
+        logger.info("The Git repository at %s ignores this folder, so the project gets one of its own.", outer)
+        return False
+    logger.info(
+        "The project is part of the Git repository at %s. Its files are staged there, for you to commit.", outer
+    )
+    return True
+
+
 def _first_commit(root: Path) -> None:
     """`dvc exp run` needs a commit. Only our own files go into it."""
-    _run(root, "git", "add", "--force", "--", *TEMPLATES, *DVC_FILES, "params.yaml", ".gitignore")
+    _run(root, "git", "add", "--force", "--", *_OWN_FILES)
     has_identity = attempt(root, "git", "var", "GIT_AUTHOR_IDENT").returncode == 0
     identity = () if has_identity else ("-c", "user.name=ctrflow", "-c", "user.email=ctrflow@localhost")
     _run(root, "git", *identity, "commit", "--quiet", "--message", "Start a ctrflow project")
 
 
 def write_project(root: Path, settings: Settings, reasons: dict[str, str]) -> None:
-    is_new_repository = not (root / ".git").exists()
     (root / "flows").mkdir(parents=True, exist_ok=True)
+    is_new_repository = not _join_repository(root)
     if is_new_repository:
         _run(root, "git", "init", "--quiet")
     _set_up_dvc(root)
@@ -66,3 +87,5 @@ def write_project(root: Path, settings: Settings, reasons: dict[str, str]) -> No
     track_raw_data(Project(root), None)
     if is_new_repository:
         _first_commit(root)
+    else:
+        add_new_to_git(root, [root / name for name in _OWN_FILES])

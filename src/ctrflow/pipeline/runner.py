@@ -14,6 +14,7 @@ from ctrflow.config.project import Project
 from ctrflow.errors import CtrflowError, UsageError, suggest
 from ctrflow.files import write_json
 from ctrflow.locks import locked
+from ctrflow.pipeline.absent_data import cure_for_absent_data
 from ctrflow.report.verdict import Failure
 
 STAGES = ("prepare", "validate", "encode", "train", "evaluate", "gate", "export", "promote")
@@ -45,6 +46,13 @@ def _explained(project: Project, error: Exception) -> Exception:
     return error
 
 
+def _with_cure(project: Project, error: Exception) -> Exception:
+    with suppress(UsageError):  # The settings may be what is wrong.
+        if isinstance(error, CtrflowError) and (cure := cure_for_absent_data(project)):
+            return type(error)(f"{error} {cure}")
+    return error
+
+
 def run_stage(project: Project, name: str, importing: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
     if name not in STAGES:
         raise UsageError(f"There is no stage '{name}'.{suggest(name, STAGES)}")
@@ -57,6 +65,8 @@ def run_stage(project: Project, name: str, importing: Callable[[], AbstractConte
             stage.run(project)
         except Exception as caught:
             error = _explained(project, caught)
+            if name == "prepare":
+                error = _with_cure(project, error)
             exit_code = error.exit_code if isinstance(error, CtrflowError) else 1
             failure = Failure(name, exit_code, str(error) or repr(error))
             with suppress(OSError, UsageError):  # The disk or the registry's record may be what failed.

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from ctrflow.bundle.record import Outcome, ServedDay, Version, now
 from ctrflow.config.settings import Settings
-from ctrflow.evaluation.gate import STANDARD_ERRORS
 from ctrflow.registry.store import Registry
+
+# Every day is tested, so a false alarm must be rare.
+STANDARD_ERRORS = 3
 
 
 def _last_measured(days: list[ServedDay]) -> list[ServedDay]:
