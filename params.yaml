@@ -7,6 +7,7 @@ data:
   impressions: null                  # For rows of counts: the impressions. The label is then the clicks.
   positive: null                     # The label value, or values, that count as a click.
   threshold: null                    # A numeric label counts as a click from this value up.
+  more_labels: {}                    # More columns to predict: {like: {}, sale: {given: click}}.
   time: time                         # The time column. With one, the split is by time.
   time_format: null                  # Its format, such as YYMMDDHH or %d/%m/%Y. null reads ISO and epoch.
   weight: null                       # A column of row weights, for the loss and the metrics.
@@ -118,6 +119,7 @@ gate:
   max_calibration_error: 0.25        # How far predicted over observed clicks may be from 1, beyond noise.
   min_user_auc: null                 # Lowest per-user AUC. It needs `report.user`.
   significant: true                  # The AUC must be above 0.5 by three standard errors.
+  more_labels: {}                    # Own thresholds for data.more_labels: {like: {min_auc: 0.7}}.
 
 # The ONNX file.
 export:

@@ -127,7 +127,7 @@ class Examples:
     values: Array
     """float32 (rows, value columns): the lists' x, 0 for padding; projected numbers; dense inputs; the position."""
     labels: Array
-    """int8 (rows,), or (rows, labels) with the click first"""
+    """int8 (rows,), or (rows, labels) with the click first and -1 where a label is missing"""
     weights: Array
     """float32 (rows,)"""
 
@@ -143,6 +143,11 @@ class Examples:
     def clicks(self) -> Array:
         """(rows,): the first label"""
         return self.label_columns[:, 0]
+
+    @classmethod
+    def of_outcomes(cls, labels: Array, weights: Array) -> "Examples":
+        """With no inputs, which is all that measuring needs."""
+        return cls(np.empty((len(labels), 0), np.int32), np.empty((len(labels), 0), np.float32), labels, weights)
 
     def __getitem__(self, rows: slice | Array) -> "Examples":
         if isinstance(rows, slice):

@@ -5,7 +5,7 @@ The head of a label that is `given` another is conditional, as in ESMM (Ma et al
 P(conversion) = P(click) * P(conversion | click).
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,8 @@ import numpy as np
 from ctrflow.layout import Array, Examples
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from ctrflow.config.settings import Settings
 
 CLICK = 0
@@ -34,12 +36,13 @@ MoreLabels = tuple[MoreLabel, ...]
 
 
 def more_labels_of(settings: "Settings") -> MoreLabels:
+    """Without their loss weights, which follow the data."""
     data = settings.data
     names = [data.label, *data.more_labels]
     labels = []
-    for name, options in data.more_labels.items():
+    for name in data.more_labels:
         given = data.given_label(name)
-        labels.append(MoreLabel(name, names.index(name), names.index(given) if given else None, options.loss_weight))
+        labels.append(MoreLabel(name, names.index(name), names.index(given) if given else None))
     return tuple(labels)
 
 
@@ -47,10 +50,15 @@ def more_labels_from_json(saved: Iterable[dict[str, Any]]) -> MoreLabels:
     return tuple(MoreLabel(**label) for label in saved)
 
 
-def label_matrix(columns: Sequence[Array], more_labels: MoreLabels) -> Array:
-    """The log's columns as (rows, labels). Whatever the log says, there is no conversion without its click."""
-    labels = np.stack(columns, 1)
+def with_more_labels(clicks: Array, rows: "pl.DataFrame", more_labels: MoreLabels) -> Array:
+    """-> `Examples.labels` of typed rows. Whatever they say, there is no conversion without its click."""
+    if not more_labels:
+        return clicks
+    labels = np.full((len(rows), 1 + len(more_labels)), NO_LABEL, np.int8)
+    labels[:, CLICK] = clicks
     for label in more_labels:
+        if label.name in rows and rows[label.name].count():
+            labels[:, label.column] = rows[label.name].fill_null(NO_LABEL).to_numpy()
         if label.given is not None:
             given = labels[:, label.given]
             labels[:, label.column] = np.where(given == 1, labels[:, label.column], given)

@@ -46,7 +46,7 @@ def test_one_row_that_int8_moves_far_keeps_float32(model, tmp_path, monkeypatch)
 
 def test_parity_is_as_strict_at_a_low_click_rate(model):
     rare = replace(model, shift=-12.0)
-    logits = rare.logits(TEST)
+    logits = rare.all_logits(TEST)
     assert bundling.check_parity(rare, TEST, logits) < 1e-5
     logits[17] += 0.01  # Less than 1e-6 in probability.
     with pytest.raises(CtrflowError, match="differs from the torch model"):

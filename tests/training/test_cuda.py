@@ -40,7 +40,7 @@ def batches(recipe, count):
 def test_each_model_learns_and_then_exports_and_scores_on_the_cpu(name, tmp_path):
     model, _ = fit(JOB, replace(SMALL, name=name), RECIPE)
     write_float_model(model, tmp_path)
-    check_parity(model, JOB.valid, OnnxModel(tmp_path / "model.onnx").predict(JOB.valid.ids, JOB.valid.values, "logit"))
+    check_parity(model, JOB.valid, OnnxModel(tmp_path / "model.onnx").logits(JOB.valid.ids, JOB.valid.values))
     assert valid_auc(model) > 0.73
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from ctrflow.data.schema import Schema
 from ctrflow.data.splits import Splitter
+from ctrflow.more_labels import MoreLabels, more_labels_from_json
 
 
 def _fields_of(kind: type, saved: dict[str, Any]) -> dict[str, Any]:
@@ -72,9 +73,10 @@ class Manifest:
     profile: dict[str, list[int]]
     """Each field's histogram in the validation rows."""
     precision: str
-    metrics: dict[str, float]
+    metrics: dict[str, Any]
     """On the test rows. After a refit they are those of the weights from before it."""
     lineage: Lineage
+    more_labels: MoreLabels = ()
     id_forms: dict[str, Any] = field(default_factory=dict)
     """How the ids of each hashed column are spelt."""
     judged: str | None = None
@@ -85,4 +87,5 @@ class Manifest:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         parts = {"schema": Schema.from_json(saved["schema"]), "lineage": Lineage.from_json(saved["lineage"])}
+        parts["more_labels"] = more_labels_from_json(saved.get("more_labels", []))
         return cls(**_fields_of(cls, saved) | parts)

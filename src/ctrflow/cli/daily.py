@@ -64,6 +64,7 @@ def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool) -> None:
     with lasting_objects():
         from ctrflow.daily import evaluate as evaluating
         from ctrflow.data.sources import list_files
+        from ctrflow.evaluation.by_label import MORE_LABELS
         from ctrflow.scoring.scorer import Scorer
 
     scorer = read_whole(_model_path(model), Scorer)
@@ -76,9 +77,11 @@ def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool) -> None:
             json_text(found.figures | about | {"known_rows": found.known_rows, "simulated": manifest.lineage.simulated})
         )
     else:
-        shown = {name: value for name, value in found.figures.items() if "_error" not in name}
+        others = found.figures.get(MORE_LABELS, {})
+        shown = [name for name in found.figures if "_error" not in name and name != MORE_LABELS]
+        columns = [found.figures, *others.values()]
         head = f"version {version}" if version else f"bundle {scorer.bundle.id}"
-        print_table(["", head], ([name, _figure(value)] for name, value in shown.items()))
+        print_table(["", head, *others], ([name, *(_figure(own[name]) for own in columns)] for name in shown))
     if found.known_rows:
         print(
             f"{found.known_rows:,} of these rows are from the model's own training data, so the figures flatter it. "

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from ctrflow.layout import Examples
+    from ctrflow.more_labels import MoreLabel
     from ctrflow.scoring.scorer import Scorer
 
 EXPLAINED_ROWS = 1000
@@ -99,7 +100,8 @@ def score(
 @click.command()
 @click.argument("rows", required=False)
 @model_option
-def explain(rows: str | None, model: Location | None) -> None:
+@click.option("--label", "label_name", metavar="COL", help="One of data.more_labels. Default: the click.")
+def explain(rows: str | None, model: Location | None, label_name: str | None) -> None:
     """Show which columns and pairs matter, or explain given rows.
 
     ROWS is a file of up to 1,000 rows to explain one by one.
@@ -110,6 +112,8 @@ def explain(rows: str | None, model: Location | None) -> None:
       ctrflow explain odd.csv      # writes reports/contributions.json
     """
     from ctrflow.features.dataset import held_out_sample
+    from ctrflow.layout import Examples
+    from ctrflow.more_labels import judged_rows, with_more_labels
     from ctrflow.scoring.scorer import load
 
     project = Project.find()
@@ -118,13 +122,33 @@ def explain(rows: str | None, model: Location | None) -> None:
         raise UsageError("Explanations use the project's test rows. Run `dvc repro` in a project first.")
     typed, test = held_out_sample(project.encoded, IMPORTANCE_ROWS)
     held_out = scorer.reader.conform(typed)
+    label = _label_named(label_name, scorer)
     if rows:
-        _explain_rows(project, scorer, held_out, rows)
-    else:
-        _explain_model(project, scorer, held_out, test)
+        _explain_rows(project, scorer, held_out, rows, label)
+        return
+    labels, weights = test.clicks, test.weights
+    if label:
+        more_labels = scorer.bundle.manifest.more_labels
+        outcomes = Examples.of_outcomes(with_more_labels(test.clicks, typed, more_labels), test.weights)
+        known, labels, weights = judged_rows(outcomes, label, more_labels)
+        if not labels.any():
+            raise UsageError(f"--label {label.name}: the project's test rows have none. Add it to data.more_labels.")
+        held_out = held_out.filter(known)
+    _explain_model(project, scorer, held_out, Examples.of_outcomes(labels, weights), label)
 
 
-def _explain_rows(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", path: str) -> None:
+def _label_named(name: str | None, scorer: "Scorer") -> "MoreLabel | None":
+    """None for the click."""
+    manifest = scorer.bundle.manifest
+    labels = {manifest.schema.label: None} | {label.name: label for label in manifest.more_labels}
+    if name and name not in labels:
+        raise UsageError(f"--label {name}: this model predicts {', '.join(labels)}.")
+    return labels[name] if name else None
+
+
+def _explain_rows(
+    project: Project, scorer: "Scorer", held_out: "pl.DataFrame", path: str, label: "MoreLabel | None"
+) -> None:
     import polars as pl
 
     from ctrflow.data.sources import list_files
@@ -138,7 +162,7 @@ def _explain_rows(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", 
         given.append(block.rows)
         if sum(map(len, given)) > EXPLAINED_ROWS:
             raise UsageError(f"{path}: the limit is {EXPLAINED_ROWS:,} rows. Give fewer.")
-    explained = contributions(scorer, pl.concat(given), held_out)
+    explained = contributions(scorer, pl.concat(given), held_out, label.column if label else 0)
     write_json(project.report("contributions"), explained)
     for number, row in enumerate(explained[:LINES_SHOWN], 1):
         parts = sorted(row["contributions"].items(), key=lambda part: -abs(part[1]))
@@ -148,16 +172,18 @@ def _explain_rows(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", 
     print(f"All rows and columns: {project.report('contributions')}")
 
 
-def _explain_model(project: Project, scorer: "Scorer", held_out: "pl.DataFrame", test: "Examples") -> None:
+def _explain_model(
+    project: Project, scorer: "Scorer", held_out: "pl.DataFrame", test: "Examples", label: "MoreLabel | None"
+) -> None:
     from ctrflow.files import read_json_or, write_json
     from ctrflow.pipeline.runner import STAGES
     from ctrflow.report.explain import importance, pair_strengths
     from ctrflow.report.page import write_report
 
-    columns = importance(scorer, held_out, test.labels, test.weights)
+    columns = importance(scorer, held_out, test.labels, test.weights, label.column if label else 0)
     pairs = pair_strengths(scorer, held_out)
     explained = {"bundle": scorer.bundle.id, "rows": len(test), "importance": columns, "pairs": pairs}
-    write_json(project.report("explain"), explained)
+    write_json(project.report("explain"), explained | {"label": label.name if label else None})
     print_table(
         ["column, when shuffled", "logloss rise", "AUC fall"],
         ([column["column"], f"{column['logloss_rise']:.5f}", f"{column['auc_fall']:.5f}"] for column in columns),

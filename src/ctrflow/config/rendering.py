@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ctrflow.config.loading import fields_of, parse_yaml
 from ctrflow.config.sections.data import Clicks, FileFormat, SideTable
 from ctrflow.config.sections.features import OPTIONS
+from ctrflow.config.sections.more_labels import LabelGate, LabelOptions
 from ctrflow.config.settings import Settings
 
 
@@ -37,6 +38,9 @@ def _keys(section: type[BaseModel]) -> dict[str, Any]:
 def params_text(settings: Settings, reasons: dict[str, str]) -> str:
     values, lines = settings.model_dump(by_alias=True), []
     values["data"]["side_tables"] = [table.model_dump(exclude_defaults=True) for table in settings.data.side_tables]
+    for section in ("data", "gate"):
+        labels = getattr(settings, section).more_labels
+        values[section]["more_labels"] = {name: own.model_dump(exclude_defaults=True) for name, own in labels.items()}
     if clicks := settings.data.clicks:
         always_shown = clicks.model_dump(include={"path", "key", "time", "within_hours"})
         values["data"]["clicks"] = always_shown | clicks.model_dump(exclude_defaults=True)
@@ -87,4 +91,7 @@ def settings_page() -> str:
         if name == "data":
             lines += _table("data.clicks.", _keys(Clicks))
             lines += _table("data.side_tables[].", _keys(SideTable))
+            lines += _table("data.more_labels.<name>.", _keys(LabelOptions))
+        if name == "gate":
+            lines += _table("gate.more_labels.<name>.", _keys(LabelGate))
     return "\n".join(lines) + "\n"

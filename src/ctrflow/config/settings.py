@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from ctrflow.config.label_rules import problems_of_more_labels
 from ctrflow.config.sections.base import Name, Section, setting
 from ctrflow.config.sections.data import Data, Simulator
 from ctrflow.config.sections.features import OPTIONS, AnyFeature, Encode, IdOptions, Past, Reference
@@ -125,6 +126,7 @@ class Settings(Section):
             "data.threshold": data.threshold is not None,
             "data.clicks": data.clicks,
             "data.weight": data.weight,
+            "data.more_labels": data.more_labels,
             "data.negatives_kept": data.negatives_kept < 1,
             "encode.keep_negatives": self.encode.keep_negatives < 1,
         }
@@ -183,6 +185,7 @@ class Settings(Section):
             self._problems_of_data(),
             self._problems_of_clicks(),
             self._problems_of_counts(),
+            problems_of_more_labels(self),
             self._problems_of_split(),
             self._problems_of_names(),
         )

@@ -11,6 +11,7 @@ from ctrflow.data.reader import Block, Reader
 from ctrflow.data.schema import Column
 from ctrflow.data.sources import DataFile
 from ctrflow.errors import DataError, UsageError
+from ctrflow.evaluation.by_label import Figures
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.measuring import Tally, Truth, learnt_until
 from ctrflow.scoring.scorer import Scorer
@@ -18,7 +19,7 @@ from ctrflow.scoring.scorer import Scorer
 
 @dataclass(frozen=True)
 class Evaluation:
-    figures: dict[str, float]
+    figures: Figures
     known_rows: int
     """Rows whose labels the model may have learnt, in its weights or in its rates and histories."""
 
@@ -26,7 +27,7 @@ class Evaluation:
 def _reader(scorer: Scorer, truth: Truth) -> Reader:
     """The model's columns, its label and weight, and the time if a file has it."""
     schema = scorer.reader.schema
-    columns = {column.name: column for column in (*schema.columns, *truth.columns)}
+    columns = {column.name: column for column in (*schema.columns, *truth.columns, *truth.more_columns)}
     lineage = scorer.bundle.manifest.lineage
     if time := lineage.data_setting("time"):
         format = lineage.data_setting("time_format") or lineage.settings["features"].get(time, {}).get("format")

@@ -188,9 +188,8 @@ def _read_side_table(table: SideTable, schema: Schema, files: Sequence[DataFile]
     for path in files:
         with open_raw_file(path, table.path, Request(table.format, schema.names(), "")) as file:
             present |= match_names(schema.names(), file.names, table.path)
-    columns = [
-        c for c in schema.columns if c.name in present and c.name not in (table.key, schema.label, schema.impressions)
-    ]
+    of_the_log = {table.key, *schema.names("label", "count")}
+    columns = [column for column in schema.columns if column.name in present and column.name not in of_the_log]
     reader = Reader(Schema([Column(table.key, "text", required=True), *columns], table.key, table.format))
     blocks = [parse() for path in files for parse in reader.blocks(path, table.path if len(files) == 1 else str(path))]
     if not blocks:

@@ -51,6 +51,13 @@ class Column:
     length: int | None = None
     """Of a vector. None takes any."""
 
+    @classmethod
+    def of_label(
+        cls, name: str, positive: str | list[str] | None, threshold: float | None, required: bool = True
+    ) -> "Column":
+        values = [positive] if isinstance(positive, str) else positive
+        return cls(name, "label", required, positive=values, threshold=threshold)
+
 
 @dataclass(frozen=True)
 class SideTable:
@@ -79,7 +86,7 @@ class Schema:
 
     def for_impressions(self, key: str) -> "Schema":
         """For files whose label is in a click log: every row has its key instead."""
-        columns = {column.name: column for column in self.columns if column.type != "label"}
+        columns = {column.name: column for column in self.columns if column.name != self.label}
         columns[key] = Column(key, "text", required=True)
         return replace(self, columns=list(columns.values()))
 
@@ -109,8 +116,9 @@ class Schema:
             columns[data.time] = Column(data.time, "time", True, data.time_format or own_format)
         if data.weight:
             columns[data.weight] = Column(data.weight, "weight", True)
-        positive = [data.positive] if isinstance(data.positive, str) else data.positive
-        columns[data.label] = Column(data.label, "label", True, positive=positive, threshold=data.threshold)
+        for name, options in data.more_labels.items():
+            columns[name] = Column.of_label(name, options.positive, options.threshold, required=False)
+        columns[data.label] = Column.of_label(data.label, data.positive, data.threshold)
         if data.impressions:
             columns |= {name: Column(name, "count", True) for name in (data.impressions, data.label)}
         tables = [SideTable(table.path, table.key, FileFormat.of(table)) for table in data.side_tables]

@@ -1,14 +1,14 @@
 """Champion against challenger, on the same rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from ctrflow.config.sections.operation import Promote
 from ctrflow.evaluation.evidence import Evidence, pool
-from ctrflow.evaluation.intervals import ONE_SIDED_95, Estimate, auc_estimate, logloss_estimate
+from ctrflow.evaluation.intervals import ONE_SIDED_95, TWO_SIDED_95, Estimate, auc_estimate, logloss_estimate
 from ctrflow.evaluation.metrics import impressions, measure
 from ctrflow.layout import Array
 
@@ -45,6 +45,7 @@ class Comparison:
     logloss_difference: dict[str, float]
     pooled_rows: int | None
     """Where the rows of earlier days were needed to decide: how many there were in all."""
+    more_labels: dict[str, "Comparison"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,16 @@ def _margin_objections(evidence: Evidence, rules: Promote, errors: float = ONE_S
             f"Its logloss may be {highest_logloss:.2%} higher; promote.logloss_margin is {rules.logloss_margin}."
         )
     return reasons
+
+
+def _calibration_objections(before: dict[str, float], after: dict[str, float], margin: float, what: str) -> list[str]:
+    was = before["predicted_over_observed"]
+    now = after["predicted_over_observed"]
+    if abs(now - 1) <= abs(was - 1) + margin:
+        return []
+    return [
+        f"It predicts {now:.3f} times the observed {what}, and the champion {was:.3f} (promote.calibration_margin)."
+    ]
 
 
 @dataclass(frozen=True)
@@ -105,17 +116,33 @@ class Challenge:
                 f"{reason} That counts {pooled.rows:,} test rows, with those of earlier days."
                 for reason in _margin_objections(pooled, rules)
             ]
-        was = before["predicted_over_observed"]
-        now = after["predicted_over_observed"]
-        if not abs(now - 1) <= abs(was - 1) + rules.calibration_margin:
-            reasons.append(
-                f"It predicts {now:.3f} times the observed clicks, "
-                f"and the champion {was:.3f} (promote.calibration_margin)."
-            )
+        reasons += _calibration_objections(before, after, rules.calibration_margin, "clicks")
         reasons += self._slice_objections(rules.slice_margin, columns)
+        return Verdict(reasons, self._comparison(before, after, pooled_rows), uncounted)
+
+    def judge_leniently(self, rules: Promote, columns: pl.DataFrame) -> Verdict:
+        """For a label beside the click: the challenger wins unless it is clearly worse by more than the margins.
+
+        A rare label's intervals are wider than the margins, so an equal challenger could never prove itself.
+        """
+        before = measure(self.labels, self.champion, self.weights)
+        after = measure(self.labels, self.challenger, self.weights)
+        today = self._evidence()
+        reasons = []
+        if not today.auc + TWO_SIDED_95 * today.auc_error >= -rules.auc_margin:
+            reasons.append(f"Its AUC is {-today.auc:.4f} lower; promote.auc_margin is {rules.auc_margin}.")
+        if not today.logloss - TWO_SIDED_95 * today.logloss_error <= rules.logloss_margin:
+            reasons.append(
+                f"Its logloss is {today.logloss:.2%} higher; promote.logloss_margin is {rules.logloss_margin}."
+            )
+        margin = rules.calibration_margin + TWO_SIDED_95 * after["predicted_over_observed_error"]
+        reasons += _calibration_objections(before, after, margin, "positives")
+        reasons += self._slice_objections(rules.slice_margin, columns)
+        return Verdict(reasons, self._comparison(before, after, None))
+
+    def _comparison(self, before: dict[str, float], after: dict[str, float], pooled_rows: int | None) -> Comparison:
         _, logloss_rise = self._logloss()
-        comparison = Comparison(before, after, self._auc_gain().summary(), logloss_rise.summary(), pooled_rows)
-        return Verdict(reasons, comparison, uncounted)
+        return Comparison(before, after, self._auc_gain().summary(), logloss_rise.summary(), pooled_rows)
 
     def _auc_gain(self) -> Estimate:
         before = auc_estimate(self.labels, self.champion, self.weights)

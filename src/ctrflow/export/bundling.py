@@ -1,7 +1,6 @@
 """Write a bundle's model files, in int8 where that scores the same."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ from ctrflow.embeddings.embedded import Embedded
 from ctrflow.embeddings.onnx_gather import write_tables
 from ctrflow.embeddings.torch_store import TorchStore
 from ctrflow.errors import CtrflowError
-from ctrflow.evaluation.metrics import measure, sigmoid
+from ctrflow.evaluation.by_label import MORE_LABELS, Figures, measure_all
+from ctrflow.evaluation.metrics import sigmoid
 from ctrflow.export.graph import table_files, write_graph
 from ctrflow.export.int8 import quantize
 from ctrflow.export.linear_layers import fold_batch_norm
@@ -22,6 +22,7 @@ from ctrflow.export.split import write_split
 from ctrflow.export.tracing import NetworkGraph, export_network
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map
+from ctrflow.more_labels import MoreLabels, chained
 from ctrflow.scoring.scorer import OnnxModel
 from ctrflow.training.trained import Trained
 
@@ -47,8 +48,8 @@ def write_float_model(model: Trained, folder: Path) -> NetworkGraph:
 
 
 def check_parity(model: Trained, examples: Examples, logits: Array) -> float:
-    """`logits` came from the bundle, for the rows that were encoded as `examples`. Returns the worst row's gap."""
-    expected = model.reference_logits(examples).clip(-LOGIT_LIMIT, LOGIT_LIMIT)
+    """`logits` (rows, labels) came from the bundle, for the rows encoded as `examples`. Returns the worst gap."""
+    expected = model.all_logits(examples, TorchStore(model.network.spec)).clip(-LOGIT_LIMIT, LOGIT_LIMIT)
     gaps = np.abs(logits.clip(-LOGIT_LIMIT, LOGIT_LIMIT) - expected) / np.maximum(np.abs(expected), 1)
     gap = float(gaps.max(initial=0))
     if not gap <= PARITY:
@@ -62,7 +63,7 @@ def check_parity(model: Trained, examples: Examples, logits: Array) -> float:
 def _onnx_logits(path: Path, examples: Examples) -> Array:
     model = OnnxModel(path)
     blocks = (examples[start : start + BLOCK_ROWS] for start in range(0, len(examples), BLOCK_ROWS))
-    logits = ordered_map(lambda block: model.predict(block.ids, block.values, "logit"), blocks, cpu_count())
+    logits = ordered_map(lambda block: model.logits(block.ids, block.values), blocks, cpu_count())
     return np.concatenate(list(logits)).astype(np.float64)
 
 
@@ -82,18 +83,23 @@ def _write_int8(model: Trained, network: NetworkGraph, path: Path, sample: Examp
     write_graph(model, network, path)
     exact = _onnx_logits(path.with_name(MODEL), sample)
     scores = sigmoid(exact)
-    gap = np.average(exact - _onnx_logits(path, sample), weights=scores * (1 - scores) + 1e-12)
-    shifted = replace(model, shift=model.shift + float(gap))
+    gaps = np.average(exact - _onnx_logits(path, sample), axis=0, weights=scores * (1 - scores) + 1e-12)
+    shifted = model.shifted(gaps)
     write_graph(shifted, network, path)
     return shifted
 
 
-def _moves(judged: Examples, exact: Array, rounded: Array) -> dict[str, float]:
-    before = measure(judged.clicks, sigmoid(exact), judged.weights)
-    after = measure(judged.clicks, sigmoid(rounded), judged.weights)
-    moves = {"auc": abs(after["auc"] - before["auc"])}
+def _each_labels_figures(judged: Examples, logits: Array, more_labels: MoreLabels) -> list[Figures]:
+    figures = measure_all(judged, chained(sigmoid(logits), more_labels), more_labels)
+    return [figures, *figures.get(MORE_LABELS, {}).values()]
+
+
+def _moves(judged: Examples, exact: Array, rounded: Array, more_labels: MoreLabels) -> dict[str, float]:
+    """The largest of any label."""
+    pairs = list(zip(*(_each_labels_figures(judged, each, more_labels) for each in (exact, rounded)), strict=True))
+    moves = {"auc": max(abs(after["auc"] - before["auc"]) for before, after in pairs)}
     for name in ("logloss", "predicted_over_observed"):
-        moves[name] = abs(after[name] - before[name]) / before[name]
+        moves[name] = max(abs(after[name] - before[name]) / before[name] for before, after in pairs)
     moves["worst_logit"] = float(np.abs(rounded - exact).max())
     return moves
 
@@ -110,7 +116,7 @@ def try_int8(model: Trained, network: NetworkGraph, folder: Path, train: Example
     draft = folder / "int8.onnx"
     shifted = _write_int8(model, quantized, draft, sample)
     judged = valid.spread(INT8_JUDGED_ROWS)
-    moves = _moves(judged, _onnx_logits(folder / MODEL, judged), _onnx_logits(draft, judged))
+    moves = _moves(judged, _onnx_logits(folder / MODEL, judged), _onnx_logits(draft, judged), model.more_labels)
     if all(moves[name] <= limit for name, limit in INT8_LIMITS.items()):
         draft.replace(folder / MODEL)
         write_split(shifted, quantized, folder)

@@ -18,6 +18,7 @@ from ctrflow.features.counting import Counts
 from ctrflow.features.drift import Histogram
 from ctrflow.features.encoder import DESCRIPTION, Encoder
 from ctrflow.layout import Array, Examples, Layout
+from ctrflow.more_labels import MoreLabels, with_more_labels
 from ctrflow.past.folder import PastFolder
 
 ENCODE_CELLS = 400_000
@@ -61,6 +62,7 @@ class Dataset:
     """In a warm start, older training rows count towards the vocabulary but are not trained on again."""
     past: PastFolder | None
     text_cache: Path
+    more_labels: MoreLabels = ()
     impressions: str | None = None
     """The column that makes the rows counts."""
     piece_size: float = 1.0
@@ -146,12 +148,13 @@ class Dataset:
         return one_piece[np.arange(len(rows)).repeat(pieces)]
 
     def allocate(self, sizes: Array, layout: Layout) -> None:
+        label_axis = (1 + len(self.more_labels),) if self.more_labels else ()
         for split, rows in zip(SPLITS, sizes.tolist(), strict=True):
             (self.folder / split).mkdir()
             arrays = {
                 "ids": ("i4", (rows, layout.slots)),
                 "values": ("f4", (rows, layout.value_columns)),
-                "labels": ("f4" if self.impressions else "i1", (rows,)),
+                "labels": ("f4" if self.impressions else "i1", (rows, *label_axis)),
                 "weights": ("f4", (rows,)),
             }
             for name, (dtype, shape) in arrays.items():
@@ -187,7 +190,7 @@ class Dataset:
         if split != TRAIN:
             # Held-out rows stand for the real traffic, so a non-click counts for those that were dropped.
             weights = weights / np.where(labels, 1, self.negatives_kept)
-        return labels, weights.astype(np.float32)
+        return with_more_labels(labels, rows, self.more_labels), weights.astype(np.float32)
 
 
 @lru_cache(maxsize=1)

@@ -53,6 +53,8 @@ class CTRModel(nn.Module):
     """If not, lists are never pooled by attention, and training stays in float32."""
     reads_sequences: ClassVar[bool] = False
     """Whether `Embedded.sequences` is to hold every list."""
+    has_towers: ClassVar[bool] = False
+    """Whether each label has layers of its own. If not, a deep model gets a small MLP for those beside the click."""
     pretrained_by: ClassVar[str | None] = None
     """The name of a model that is trained first, and whose table this one starts from."""
 

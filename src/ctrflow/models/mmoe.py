@@ -23,6 +23,7 @@ class MMoESettings(ModelSettings):
 
 class MMoE(CTRModel):
     Settings = MMoESettings
+    has_towers = True
 
     def __init__(self, shape: Shape, settings: MMoESettings) -> None:
         super().__init__(shape, settings)

@@ -53,6 +53,10 @@ class Draft:
         click_sample = self._sample_clicks(sample, root) if data.get("clicks") else None
         if not click_sample and not self._settle_counts(sample, source):
             self._settle_label(sample, source)
+        if labels := data.get("more_labels"):
+            data["more_labels"] = {
+                sample.spelling(str(name), "data.more_labels", source): labels[name] for name in labels
+            }
         for key in ("time", "weight"):
             if key in data:
                 data[key] = sample.spelling(str(data[key]), f"data.{key}", source)
@@ -153,7 +157,13 @@ class Draft:
         data = self.raw["data"]
         features = self.raw.setdefault("features", {})
         for name in sample.cells:
-            if name in (data["label"], data.get("weight"), data.get("impressions"), *features):
+            if name in (
+                data["label"],
+                data.get("weight"),
+                data.get("impressions"),
+                *data.get("more_labels", ()),
+                *features,
+            ):
                 continue
             proposal = propose(sample, name, name == data.get("time"))
             if proposal.kind == "numeric" and data.get("impressions") in sample.cells and data["label"] in sample.cells:

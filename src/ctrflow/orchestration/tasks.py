@@ -88,6 +88,7 @@ def publish(project: Project) -> None:
     lines = [f"## {_as_text(summary['verdict'])}", *(f"- {_as_text(reason)}" for reason in summary["reasons"])]
     create_markdown_artifact("\n".join(lines), key="verdict")
     if summary["metrics"]:
-        create_table_artifact(
-            [{"metric": name, "value": value} for name, value in summary["metrics"].items()], key="metrics"
-        )
+        figures = dict(summary["metrics"])
+        for label, own in figures.pop("more_labels", {}).items():
+            figures |= {f"{label}: {name}": value for name, value in own.items()}
+        create_table_artifact([{"metric": name, "value": value} for name, value in figures.items()], key="metrics")

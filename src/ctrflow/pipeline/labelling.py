@@ -87,6 +87,10 @@ def labelled_rows(project: Project, path: DataFile, reader: Reader) -> Iterator[
 
     columns = {column.name: column for column in reader.schema.columns}
     columns |= {column.name: column for column in Schema.of(settings).columns if column.required}
+    # A file to measure on may lack the labels beside the click.
+    for column in Schema.of(settings).columns:
+        if column.name in data.more_labels:
+            columns[column.name] = replace(column, optional=True)
     schema = replace(reader.schema, columns=list(columns.values())).for_impressions(data.clicks.key)
     for parse in Reader(schema, reader.joins).blocks(path, source.path):
         block = parse()

@@ -7,6 +7,7 @@ from ctrflow.data.parsed import Input
 from ctrflow.data.schema import Schema
 from ctrflow.data.splits import Splitter
 from ctrflow.files import read_json, write_json
+from ctrflow.more_labels import MoreLabels, more_labels_from_json
 
 ENCODED_INFO = "info.json"
 
@@ -65,6 +66,7 @@ class EncodedInfo:
     """The columns that scoring reads."""
     profile: dict[str, list[int]]
     """Each field's histogram in the validation rows. Training rows would understate how many values are unknown."""
+    more_labels: MoreLabels = ()
 
     def save(self, folder: Path) -> None:
         write_json(folder / ENCODED_INFO, asdict(self))
@@ -73,5 +75,6 @@ class EncodedInfo:
     def load(cls, folder: Path) -> "EncodedInfo":
         saved = read_json(folder / ENCODED_INFO)
         saved["splitter"] = Splitter(**saved["splitter"])
+        saved["more_labels"] = more_labels_from_json(saved.get("more_labels", []))
         saved["schema"] = Schema.from_json(saved["schema"])
         return cls(**saved)

@@ -30,6 +30,8 @@ def choices_of(settings: Settings, source_hash: str | None = None) -> Choices:
     for section, values in settings.model_dump(mode="json", by_alias=True).items():
         if section not in _OPERATION:
             choices |= {f"{section}.{key}": value for key, value in values.items()}
+    # A list, since their order is that of the model's heads.
+    choices["data.more_labels"] = [list(pair) for pair in choices["data.more_labels"].items()]
     used = []
     for name, feature in settings.features.items():
         if feature.kind == "ignore":

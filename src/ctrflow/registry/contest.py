@@ -14,6 +14,8 @@ from ctrflow.evaluation.evidence import Evidence
 from ctrflow.evaluation.intervals import thinning
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import cpu_count, ordered_map
+from ctrflow.more_labels import CLICK
+from ctrflow.registry.label_contest import Scores, other_labels_objection, with_other_labels
 from ctrflow.registry.seen import unseen_by
 from ctrflow.scoring.onnx_model import OnnxModel
 from ctrflow.scoring.scorer import Scorer
@@ -37,6 +39,8 @@ def _precedence(champion: Lineage, challenger: Lineage) -> list[str] | None:
                 f"It predicts another label than the champion (data.{key} was {old!r}, and is {new!r}), "
                 f"so the two can't be compared. {OVERRIDE}"
             ]
+    if objection := other_labels_objection(champion, challenger):
+        return [f"{objection} {OVERRIDE}"]
     old_cuts = champion.splitter.cuts
     new_cuts = challenger.splitter.cuts
     if old_cuts and new_cuts and new_cuts[-1] < old_cuts[-1]:
@@ -76,8 +80,8 @@ def contest(
     def score(rows: pl.DataFrame) -> pl.DataFrame:
         unseen = unseen_by(champion_lineage, rows, time, challenger_lineage) & _unknown_to_tables(champion, rows, time)
         columns: dict[str, Any] = {
-            "champion": champion_model.predict(*champion.encoder.encode(champion.reader.conform(rows))),
-            "challenger": challenger_model.predict(*challenger.encoder.encode(rows)),
+            "champion": champion_model.probabilities(*champion.encoder.encode(champion.reader.conform(rows))),
+            "challenger": challenger_model.probabilities(*challenger.encoder.encode(rows)),
             "unseen": unseen,
         }
         if time:
@@ -89,16 +93,23 @@ def contest(
     except DataError as error:
         return Verdict([f"The champion can't read the test rows, so the two can't be compared: {error} {OVERRIDE}"])
     unseen = np.flatnonzero(scored["unseen"].to_numpy())
-    if not has_both_classes(test.labels[unseen], test.weights[unseen]):
+    if not has_both_classes(test.clicks[unseen], test.weights[unseen]):
         return Verdict([f"The champion was trained on these test rows, so the two can't be compared. {OVERRIDE}"])
     unseen = unseen[thinning(len(unseen))]
     scored = scored[unseen]
     challenge = Challenge(
-        labels=test.labels[unseen],
+        labels=test.clicks[unseen],
         weights=test.weights[unseen],
-        champion=scored["champion"].to_numpy(),
-        challenger=scored["challenger"].to_numpy(),
+        champion=scored["champion"].to_numpy()[:, CLICK],
+        challenger=scored["challenger"].to_numpy()[:, CLICK],
         times=scored["time"].to_numpy() if time else None,
     )
     slice_columns = pl.DataFrame({name: scored[f"slice {name}"] for name in rules.slices})
-    return challenge.judge(rules, slice_columns, earlier)
+    verdict = challenge.judge(rules, slice_columns, earlier)
+    if not champion.bundle.manifest.more_labels:
+        return verdict
+    old = Scores(champion.bundle.manifest.more_labels, scored["champion"].to_numpy())
+    new = Scores(challenger.bundle.manifest.more_labels, scored["challenger"].to_numpy())
+    return with_other_labels(
+        verdict, old, new, Examples.of_outcomes(test.labels, test.weights)[unseen], rules, slice_columns
+    )

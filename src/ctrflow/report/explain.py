@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ctrflow.evaluation.metrics import measure
+from ctrflow.evaluation.metrics import measure, sigmoid
 from ctrflow.export.embeddings import mapped_vectors
 from ctrflow.layout import Array
 from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.more_labels import CLICK, chained
 from ctrflow.scoring.scorer import Scorer
 
 PAIR_ROWS = 2000
@@ -17,9 +18,15 @@ BACKGROUND_ROWS = 64
 MODELS_WITH_PAIRS = ("fm", "deepfm", "fm_dnn")
 
 
-def importance(scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array) -> list[dict[str, Any]]:
+def importance(
+    scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array, label: int = CLICK
+) -> list[dict[str, Any]]:
     """How much worse the model gets when one column is shuffled among the rows."""
-    intact = measure(labels, scorer.score_typed(rows), weights)
+
+    def figures_of(changed: pl.DataFrame) -> dict[str, float]:
+        return measure(labels, scorer.model.probabilities(*scorer.encoder.encode(changed))[:, label], weights)
+
+    intact = figures_of(rows)
     order = np.random.default_rng(0).permutation(len(rows))
 
     # A held-out row carries its rates and histories as of its time, each in a column of its own.
@@ -30,7 +37,7 @@ def importance(scorer: Scorer, rows: pl.DataFrame, labels: Array, weights: Array
             past[feature.past.column] = feature.name if feature.past.of else feature.name.rpartition(":")[0]
 
     def shuffled(column: str) -> dict[str, Any]:
-        figures = measure(labels, scorer.score_typed(rows.with_columns(rows[column].gather(order))), weights)
+        figures = figures_of(rows.with_columns(rows[column].gather(order)))
         return {
             "column": past.get(column, column),
             "logloss_rise": figures["logloss"] - intact["logloss"],
@@ -66,7 +73,18 @@ def pair_strengths(scorer: Scorer, rows: pl.DataFrame) -> list[dict[str, Any]]:
     return sorted(pairs, key=lambda pair: -pair["strength"])
 
 
-def contributions(scorer: Scorer, rows: pl.DataFrame, background: pl.DataFrame) -> list[dict[str, Any]]:
+def _logits(scorer: Scorer, rows: pl.DataFrame, label: int) -> Array:
+    """Of the label's probability for an impression, which for a conversion is not its head's logit."""
+    logits = scorer.model.logits(*scorer.encoder.encode(rows)).astype(np.float64)
+    if label == CLICK:
+        return logits[:, CLICK]
+    probabilities = chained(sigmoid(logits), scorer.bundle.manifest.more_labels)[:, label]
+    return np.asarray(np.log(probabilities) - np.log1p(-probabilities))
+
+
+def contributions(
+    scorer: Scorer, rows: pl.DataFrame, background: pl.DataFrame, label: int = CLICK
+) -> list[dict[str, Any]]:
     """Sampled Shapley values: columns change from a background row's to the row's own, in random orders.
 
     The steps of each order add up to the whole change, so `base` and the contributions add up to the logit.
@@ -89,7 +107,7 @@ def contributions(scorer: Scorer, rows: pl.DataFrame, background: pl.DataFrame) 
                 for name, source in zip(names, sources, strict=True)
             ]
         )
-        logits = scorer.model.predict(*scorer.encoder.encode(mixed), "logit").astype(np.float64).reshape(count, -1)
+        logits = _logits(scorer, mixed, label).reshape(count, -1)
         parts = np.take_along_axis(np.diff(logits), turn, 1).mean(0)
         return {
             "logit": logits[0, -1],

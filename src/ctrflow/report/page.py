@@ -14,6 +14,7 @@ from ctrflow.report.verdict import Failure, headline, write_promotion
 
 if TYPE_CHECKING:
     from jinja2 import Template
+    from matplotlib.figure import Figure
 
 TEMPLATE = Path(__file__).with_name("page.html")
 _CURVES = {"roc": "ROC", "precision_recall": "Precision and recall", "calibration": "Calibration", "lift": "Lift"}
@@ -38,6 +39,26 @@ def _pairs(project: Project) -> list[dict[str, Any]]:
     return [] if block is None else pair_strengths(load(project.candidate), block)
 
 
+def _curve_plots(curves: dict[str, Any], rate: float) -> dict[str, "Figure"]:
+    from ctrflow.report import plots
+
+    baselines = {"precision_recall": rate, "lift": 1}
+    return {
+        title: plots.curve_plot(curves[name], baselines.get(name)) for name, title in _CURVES.items() if curves[name]
+    }
+
+
+def _label_figures(reports: Reports) -> dict[str, dict[str, str]]:
+    """The curves of each label beside the click."""
+    from ctrflow.report import plots
+
+    figures = {}
+    for name, details in (reports.get("evaluation") or {}).get("more_labels", {}).items():
+        drawn = _curve_plots(details["curves"], reports["metrics"]["more_labels"][name]["click_rate"])
+        figures[name] = {title: plots.data_uri(figure) for title, figure in drawn.items()}
+    return figures
+
+
 def _figures(project: Project, reports: Reports) -> dict[str, str]:
     # Imported late, here and above: a run with nothing new should not wait for the plots.
     from ctrflow.report import plots
@@ -46,10 +67,8 @@ def _figures(project: Project, reports: Reports) -> dict[str, str]:
     if reports.get("history"):
         figures["Learning curves"] = plots.learning_plot(reports["history"])
     if reports.get("metrics"):
-        baselines = {"precision_recall": reports["metrics"]["click_rate"], "lift": 1}
-        for name, title in _CURVES.items():
-            if points := reports.get(f"curves/{name}"):
-                figures[title] = plots.curve_plot(points, baselines.get(name))
+        curves = {name: reports.get(f"curves/{name}") for name in _CURVES}
+        figures |= _curve_plots(curves, reports["metrics"]["click_rate"])
     if reports.get("manifest") and (pairs := _pairs(project)):
         figures["pairs"] = plots.heat_map(pairs)
     return {title: plots.data_uri(figure) for title, figure in figures.items()}
@@ -93,7 +112,11 @@ def write_report(project: Project, stages: Sequence[str], failure: Failure | Non
     page = project.reports / "index.html"
     if page.exists() and read_json_or(project.report("summary"), None) == summary:
         return
-    plotted = {"figures": _figures(project, reports), "trend_plot": _trend_plot(over_time)}
+    plotted = {
+        "figures": _figures(project, reports),
+        "label_figures": _label_figures(reports),
+        "trend_plot": _trend_plot(over_time),
+    }
     write_text(page, _template().render(reports, **asdict(top), **plotted, shipped=shipped, trend=over_time))
     write_json(project.report("summary"), summary)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,15 +15,17 @@ from ctrflow.bundle.contents import Lineage
 from ctrflow.data.counts import labels_and_weights
 from ctrflow.data.schema import Column
 from ctrflow.data.splits import TEST
-from ctrflow.evaluation.as_served import as_served, without_position
-from ctrflow.evaluation.metrics import measure
-from ctrflow.layout import Array
+from ctrflow.evaluation.as_served import measure_model, without_position
+from ctrflow.evaluation.by_label import MORE_LABELS, Figures
+from ctrflow.layout import Array, Examples
 from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.more_labels import MoreLabels, with_more_labels
 from ctrflow.scoring.scorer import Scorer
 
 
-def _row_type(label: str) -> np.dtype[np.void]:
-    return np.dtype([("label", label), ("weight", "f4"), ("score", "f4"), ("score_without_position", "f4")])
+def _row_type(label: str, labels: int = 1) -> np.dtype[np.void]:
+    shape = (labels,)
+    return np.dtype([("label", label, shape), ("weight", "f4"), ("score", "f4", shape), ("served", "f4", shape)])
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Truth:
     weight: Column | None
     negatives_kept: float
     impressions: Column | None = None
+    more_columns: tuple[Column, ...] = ()
+    """Those of data.more_labels, which the rows may lack."""
 
     @classmethod
     def of(cls, lineage: Lineage) -> Self:
@@ -41,12 +45,13 @@ class Truth:
         setting = lineage.data_setting
         if impressions := setting("impressions"):
             return cls(Column(setting("label"), "count", True), None, 1.0, Column(impressions, "count", True))
-        positive = setting("positive")
-        if isinstance(positive, str):
-            positive = [positive]
-        label = Column(setting("label"), "label", required=True, positive=positive, threshold=setting("threshold"))
+        label = Column.of_label(setting("label"), setting("positive"), setting("threshold"))
+        more = tuple(
+            replace(Column.of_label(name, own["positive"], own["threshold"], required=False), optional=True)
+            for name, own in (setting("more_labels") or {}).items()
+        )
         weight = Column(setting("weight"), "weight", required=True) if setting("weight") else None
-        return cls(label, weight, setting("negatives_kept"))
+        return cls(label, weight, setting("negatives_kept"), more_columns=more)
 
     @property
     def columns(self) -> list[Column]:
@@ -54,7 +59,7 @@ class Truth:
 
     @property
     def row_type(self) -> np.dtype[np.void]:
-        return _row_type("f4" if self.impressions else "i1")
+        return _row_type("f4" if self.impressions else "i1", 1 + len(self.more_columns))
 
     def read(self, rows: pl.DataFrame) -> tuple[Array, Array]:
         """-> labels and weights. A non-click also counts for those that the logging dropped."""
@@ -74,11 +79,12 @@ def learnt_until(scorer: Scorer) -> int | None:
 
 def _scored(scorer: Scorer, truth: Truth, rows: pl.DataFrame) -> Array:
     scored = np.zeros(len(rows), truth.row_type)
-    scored["label"], scored["weight"] = truth.read(rows)
+    clicks, scored["weight"] = truth.read(rows)
+    scored["label"] = with_more_labels(clicks, rows, scorer.bundle.manifest.more_labels).reshape(scored["label"].shape)
     ids, values = scorer.encoder.encode(rows)
-    scored["score"] = scorer.model.predict(ids, values)
+    scored["score"] = scorer.model.probabilities(ids, values)
     if scorer.encoder.layout.has_position:
-        scored["score_without_position"] = scorer.model.predict(ids, without_position(values))
+        scored["served"] = scorer.model.probabilities(ids, without_position(values))
     return scored
 
 
@@ -89,6 +95,7 @@ class Tally:
         self._file = file
         self._all_have_position = True
         self._row_type = _row_type("i1")
+        self._more_labels: MoreLabels = ()
 
     @classmethod
     @contextmanager
@@ -103,18 +110,21 @@ class Tally:
     def add(self, scorer: Scorer, truth: Truth, blocks: Iterable[pl.DataFrame]) -> None:
         """Each block has the scorer's typed columns, and those of `truth`."""
         self._row_type = truth.row_type
+        self._more_labels = scorer.bundle.manifest.more_labels
         self._all_have_position &= scorer.encoder.layout.has_position
         for scored in ordered_map(partial(_scored, scorer, truth), blocks, worker_threads()):
             self._file.write(scored.tobytes())
 
-    def figures(self, first_row: int = 0) -> dict[str, float] | None:
+    def figures(self, first_row: int = 0) -> Figures | None:
         """Named as in reports/metrics.json. None if there are no rows."""
         if self.rows == first_row:
             return None
         self._file.flush()
         scored = np.asarray(np.memmap(self._file, self._row_type, "r"))[first_row:]
-        labels, weights = scored["label"], scored["weight"]
-        figures = measure(labels, scored["score"], weights)
-        if self._all_have_position:
-            figures |= as_served(measure(labels, scored["score_without_position"], weights))
+        outcomes = Examples.of_outcomes(scored["label"], scored["weight"])
+        served = scored["served"] if self._all_have_position else None
+        figures = measure_model(outcomes, scored["score"], served, self._more_labels)
+        # A label that these rows never show has no figures.
+        if shown := {name: own for name, own in figures.pop(MORE_LABELS, {}).items() if own["clicks"]}:
+            figures[MORE_LABELS] = shown
         return figures

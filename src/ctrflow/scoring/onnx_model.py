@@ -28,9 +28,26 @@ class OnnxModel:
     def __init__(self, path: Path, device: str = "cpu") -> None:
         self._session = open_session(path, device)
         self._rows = CPU_ROWS if device == "cpu" else GPU_ROWS
+        shapes = {output.name: output.shape for output in self._session.get_outputs()}
+        self.labels: int = shapes["probabilities"][1] if "probabilities" in shapes else 1
 
     def predict(self, ids: Array, values: Array, output: str = "probability") -> Array:
-        results = np.empty(len(ids), np.float32)
+        """(rows,): the click's `probability` or `logit`"""
+        return self._run(ids, values, output, np.empty(len(ids), np.float32))
+
+    def probabilities(self, ids: Array, values: Array) -> Array:
+        """(rows, labels)"""
+        if self.labels == 1:
+            return self.predict(ids, values)[:, None]
+        return self._run(ids, values, "probabilities", np.empty((len(ids), self.labels), np.float32))
+
+    def logits(self, ids: Array, values: Array) -> Array:
+        """(rows, labels). That of a label with a `given` is conditional."""
+        if self.labels == 1:
+            return self.predict(ids, values, "logit")[:, None]
+        return self._run(ids, values, "logits", np.empty((len(ids), self.labels), np.float32))
+
+    def _run(self, ids: Array, values: Array, output: str, results: Array) -> Array:
         for start in range(0, len(ids), self._rows):
             rows = slice(start, start + self._rows)
             inputs = {"ids": ids[rows]}

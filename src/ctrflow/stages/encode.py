@@ -21,8 +21,10 @@ from ctrflow.features.encoder import Encoder, past_definitions
 from ctrflow.features.fitting import chosen, fit_encoder, planned_features
 from ctrflow.files import atomic, read_json, remove, write_json
 from ctrflow.layout import Array, Layout
+from ctrflow.more_labels import more_labels_of
 from ctrflow.past.folder import PastFolder
 from ctrflow.pipeline.engine import mapper
+from ctrflow.pipeline.label_rates import weighted_labels
 from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.pipeline.sentences import embed_texts
 from ctrflow.pipeline.summaries import EncodedInfo, Validated
@@ -115,6 +117,7 @@ def _encode(project: Project, folder: Path) -> EncodedInfo:
         train_from=train_from,
         past=_compute_past(inputs, folder),
         text_cache=project.texts,
+        more_labels=more_labels_of(settings),
         impressions=settings.data.impressions,
         piece_size=_piece_size(inputs),
     )
@@ -131,6 +134,7 @@ def _encode(project: Project, folder: Path) -> EncodedInfo:
         chosen=chosen(settings.encode, training_rows),
         splitter=splitter,
         logit_offset=dataset.logit_offset,
+        more_labels=weighted_labels(inputs, folder),
         parent=parent,
         schema=_write_side_tables(inputs, schema, folder),
         profile={field.name: counts.tolist() for field, counts in zip(layout.fields, histograms[VALID], strict=True)},

@@ -8,15 +8,17 @@ import numpy as np
 import polars as pl
 
 from ctrflow.config.project import Project
-from ctrflow.evaluation.as_served import figures_without_position
+from ctrflow.evaluation.as_served import measure_model, scores_as_served
+from ctrflow.evaluation.by_label import MORE_LABELS
 from ctrflow.evaluation.challenge import slices
 from ctrflow.evaluation.curves import curves, per_user_auc
 from ctrflow.evaluation.intervals import auc_estimate, logloss_estimate, thinning
-from ctrflow.evaluation.metrics import impressions, measure, sigmoid
+from ctrflow.evaluation.metrics import impressions, measure
 from ctrflow.features.dataset import held_out_rows
 from ctrflow.features.encoder import layout_of, read_features
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import Array, Examples
+from ctrflow.more_labels import CLICK, MoreLabel, MoreLabels, judged_rows
 from ctrflow.training.architecture import find_models_in
 from ctrflow.training.trained import Trained, weights_hash
 
@@ -27,7 +29,8 @@ AUTOMATIC_SLICES = 3
 SLICE_VALUES = 12
 
 
-def _details(project: Project, labels: Array, scores: Array, weights: Array, every: slice) -> dict[str, Any]:
+def _details(project: Project, labels: Array, scores: Array, weights: Array, taken: slice | Array) -> dict[str, Any]:
+    """`taken` says which of the test rows these are."""
     settings = project.settings
     few_valued = [
         f.name for f in read_features(project.encoded) if f.kind == "categorical" and 4 <= f.size <= SLICE_VALUES + 2
@@ -41,7 +44,7 @@ def _details(project: Project, labels: Array, scores: Array, weights: Array, eve
     wanted = list(dict.fromkeys([*names, user] if user else names))
     if not wanted:
         return details
-    columns = pl.concat(held_out_rows(project.encoded, "test", wanted))[every]
+    columns = pl.concat(held_out_rows(project.encoded, "test", wanted))[taken]
     by_slice = [
         {"column": name, "value": value, **measure(labels[rows], scores[rows], weights[rows])}
         for name, value, rows in slices(columns[names], impressions(labels, weights))
@@ -52,29 +55,47 @@ def _details(project: Project, labels: Array, scores: Array, weights: Array, eve
     }
 
 
+def _label_details(
+    project: Project, test: Examples, scores: Array, label: MoreLabel, more_labels: MoreLabels
+) -> dict[str, Any]:
+    every = thinning(len(test))
+    known, labels, weights = judged_rows(test[every], label, more_labels)
+    taken = np.arange(*every.indices(len(test)))[known]
+    sample = labels, scores[taken, label.column], weights
+    return _details(project, *sample, taken) | {"curves": curves(*sample)}
+
+
+def _in_words(figures: dict[str, float]) -> str:
+    return (
+        f"AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, "
+        f"predicted/observed {figures['predicted_over_observed']:.3f}"
+    )
+
+
 def run(project: Project) -> None:
     test = Examples.map(project.encoded / "test")
     find_models_in(project.source)
     model = Trained.load(project.weights, layout_of(read_features(project.encoded)))
     with TemporaryFile(dir=project.state) as file:
         for start in range(0, len(test), BLOCK_ROWS):
-            file.write(sigmoid(model.logits(test[start : start + BLOCK_ROWS])).astype(np.float32).tobytes())
+            file.write(model.probabilities(test[start : start + BLOCK_ROWS]).astype(np.float32).tobytes())
         file.flush()
-        scores = np.asarray(np.memmap(file, np.float32, "r"))
-    figures = measure(test.clicks, scores, test.weights)
-    figures |= figures_without_position(model.layout, test, lambda rows: sigmoid(model.logits(rows)))
+        scores = np.asarray(np.memmap(file, np.float32, "r")).reshape(test.label_columns.shape)
+    served = scores_as_served(model.layout, test, model.probabilities)
+    figures = measure_model(test, scores, served, model.more_labels)
     every = thinning(len(test))
-    sample = test.clicks[every], scores[every], test.weights[every]
+    sample = test.clicks[every], scores[every, CLICK], test.weights[every]
     write_json(project.report("metrics"), figures | {"simulated": read_json(project.validated)["simulated"]})
     for name, points in curves(*sample).items():
         write_json(project.report(f"curves/{name}"), points)
-    write_json(
-        project.report("evaluation"), _details(project, *sample, every) | {"weights": weights_hash(project.weights)}
-    )
-    logger.info(
-        f"Test AUC {figures['auc']:.4f}, logloss {figures['logloss']:.4f}, "
-        f"predicted/observed {figures['predicted_over_observed']:.3f}."
-    )
+    details = _details(project, *sample, every) | {"weights": weights_hash(project.weights)}
+    details[MORE_LABELS] = {
+        label.name: _label_details(project, test, scores, label, model.more_labels) for label in model.more_labels
+    }
+    write_json(project.report("evaluation"), details)
+    logger.info(f"Test {_in_words(figures)}.")
+    for name, own in figures.get(MORE_LABELS, {}).items():
+        logger.info(f"For {name}: {_in_words(own)}.")
     if model.layout.has_position:
         logger.info(
             f"Without the position, as served: AUC {figures['auc_without_position']:.4f}, "

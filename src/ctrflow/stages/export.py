@@ -14,9 +14,9 @@ from ctrflow.bundle.manifest import JUDGED, MODEL, Bundle, seal
 from ctrflow.config.project import Project
 from ctrflow.data.parsed import CLICKS
 from ctrflow.errors import RejectedError
-from ctrflow.evaluation.as_served import figures_without_position
+from ctrflow.evaluation.as_served import measure_model, scores_as_served
+from ctrflow.evaluation.by_label import Figures
 from ctrflow.evaluation.gate import objections
-from ctrflow.evaluation.metrics import measure
 from ctrflow.export.bundling import check_parity, try_int8, write_float_model
 from ctrflow.features.dataset import held_out_rows
 from ctrflow.features.encoder import encoder_files, layout_of, read_features
@@ -48,7 +48,7 @@ class ExportReport:
 
     parity: float
     precision: str
-    metrics: dict[str, float]
+    metrics: Figures
     """On the test rows, through onnxruntime. After a refit they are those of the weights from before it."""
     refitted: bool
     int8_moves: dict[str, float] | None = None
@@ -75,11 +75,11 @@ def _parity(project: Project, model: Trained, scorer: Scorer, test: Examples) ->
     """Test rows must score as their arrays do in torch, and so must the start of a raw file."""
     typed = next(held_out_rows(project.encoded, "test")).head(PARITY_ROWS)
     encoded = scorer.encoder.encode(scorer.reader.conform(typed))
-    gap = check_parity(model, test[: len(typed)], scorer.model.predict(*encoded, "logit"))
+    gap = check_parity(model, test[: len(typed)], scorer.model.logits(*encoded))
     name = Validated.load(project.validated).files[-1].path
     raw = next(scorer.reader.blocks(Pins.of_run(project).file(name), name, size=PARITY_BYTES))().rows
     unlabelled = Examples(*scorer.encoder.encode(raw), np.zeros(len(raw)), np.ones(len(raw)))
-    return max(gap, check_parity(model, unlabelled, scorer.model.predict(unlabelled.ids, unlabelled.values, "logit")))
+    return max(gap, check_parity(model, unlabelled, scorer.model.logits(unlabelled.ids, unlabelled.values)))
 
 
 def _write_judged(model: Trained, folder: Path, test: Examples) -> str:
@@ -87,9 +87,17 @@ def _write_judged(model: Trained, folder: Path, test: Examples) -> str:
     folder.mkdir()
     write_float_model(model, folder)
     rows = test[:PARITY_ROWS]
-    check_parity(model, rows, OnnxModel(folder / MODEL).predict(rows.ids, rows.values, "logit"))
+    check_parity(model, rows, OnnxModel(folder / MODEL).logits(rows.ids, rows.values))
     seal(folder, {})
     return Bundle.open(folder, verify=False).id
+
+
+def _test_figures(project: Project, scorer: Scorer, test: Examples) -> Figures:
+    encoder, model = scorer.encoder, scorer.model
+    blocks = held_out_rows(project.encoded, "test")
+    scores = ordered_map(lambda rows: model.probabilities(*encoder.encode(rows)), blocks, worker_threads())
+    served = scores_as_served(encoder.layout, test, lambda rows: model.probabilities(rows.ids, rows.values))
+    return measure_model(test, np.concatenate(list(scores)), served, scorer.bundle.manifest.more_labels)
 
 
 def write_bundle(project: Project, folder: Path) -> ExportReport:
@@ -111,6 +119,7 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
         precision="float32",
         metrics={},
         lineage=_lineage(project, info),
+        more_labels=model.more_labels,
     )
     parity = _parity(project, model, Scorer(Bundle(folder, asdict(manifest))), test)
     rounding: dict[str, Any] = {"precision": "float32"}
@@ -123,9 +132,7 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
     if refitted:
         judged = _write_judged(Trained.load(project.weights, layout), folder / JUDGED, test)
         scorer.model = OnnxModel(folder / JUDGED / MODEL)
-    scores = ordered_map(scorer.score_typed, held_out_rows(project.encoded, "test"), worker_threads())
-    metrics = measure(test.labels, np.concatenate(list(scores)), test.weights)
-    metrics |= figures_without_position(layout, test, lambda rows: scorer.model.predict(rows.ids, rows.values))
+    metrics = _test_figures(project, scorer, test)
     id_forms = hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test")))
     manifest = replace(manifest, precision=rounding["precision"], metrics=metrics, id_forms=id_forms, judged=judged)
     seal(folder, asdict(manifest))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrflow.config.project import Project
+from ctrflow.evaluation.by_label import MORE_LABELS
 from ctrflow.features.encoder import encoder_files, layout_of, read_features
 from ctrflow.files import atomic, file_hash, fingerprint, remove, write_json
 from ctrflow.layout import Examples
@@ -43,6 +44,7 @@ def load_job(
         checkpoints=checkpoints,
         checkpoint_seconds=project.settings.train.checkpoint_seconds,
         group=group or ProcessGroup(),
+        more_labels=info.more_labels,
     )
 
 
@@ -86,6 +88,10 @@ def _report(job: Job, shipped: Trial, trials: list[Trial], all_runs: list[Trial]
         "warm_start": job.parent is not None,
         "chosen": asdict(model.architecture) | asdict(model.recipe),
         "calibration": {"scale": model.scale, "shift": model.shift},
+        MORE_LABELS: {
+            label.name: {"loss_weight": label.loss_weight, "calibration": {"scale": scale, "shift": shift}}
+            for label, (scale, shift) in zip(model.more_labels, model.more_calibrations, strict=True)
+        },
         "search": [
             {key: trial.plan.values()[key] for key in SEARCHED} | {"valid_logloss": trial.loss} for trial in trials
         ],

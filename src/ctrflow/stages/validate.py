@@ -27,6 +27,7 @@ from ctrflow.validation.leaks import check_leaks
 from ctrflow.validation.new_days import measure_champion
 from ctrflow.validation.new_files import check_new_files
 from ctrflow.validation.suite import check_columns, check_totals
+from ctrflow.validation.target import notes_on_given
 
 logger = logging.getLogger(__name__)
 
@@ -55,11 +56,11 @@ def run(project: Project) -> None:
         *check_totals(judge, files, profile, schema, rules),
         *check_columns(judge, files, schema, rules),
         *(check_expectation(judge, expectation, files, profile) for expectation in expectations),
-        check_leaks(inputs),
+        *check_leaks(inputs),
         check_copies(inputs, splitter, repeats),
         feed,
     ]
-    notes = [*_stray_notes(inputs), *_duplicate_notes(splitter, repeats)]
+    notes = [*_stray_notes(inputs), *_duplicate_notes(splitter, repeats), *notes_on_given(project.settings.data, files)]
     if joined:
         notes = [*joined.notes(), *notes]
     validated = Validated(project.settings.data.path is None, _entries(files), splitter, inputs.click_files)

@@ -15,6 +15,7 @@ from ctrflow.models.layers import TargetAttention
 from ctrflow.training.architecture import Architecture
 from ctrflow.training.position_bias import PositionBias
 from ctrflow.training.projection import Projection
+from ctrflow.training.towers import Towers
 
 
 def _shape(spec: TableSpec) -> Shape:
@@ -60,6 +61,8 @@ class Network(nn.Module):
         self.bias = nn.Parameter(torch.zeros(labels))
         self.curves = NumericCurves(layout, self.spec.width)
         self._build_model(architecture)
+        needs_towers = labels > 1 and self.model.is_deep and not self.model.has_towers
+        self.towers = Towers(self.shape, architecture.settings()) if needs_towers else None
 
         attended = [field for field in layout.fields if field.query and self.model.is_deep]
         self.attention = nn.ModuleList(TargetAttention(self.spec.dim) for _ in attended)
@@ -109,15 +112,22 @@ class Network(nn.Module):
         }
         return replace(x, fields=torch.cat(list((pieces | pooled).values()), 1))
 
-    def _biases(self, x: Embedded) -> Tensor:
-        biases: Tensor = self.bias + self.position_bias(x.dense[:, -1]) if self.position_bias else self.bias
-        return biases
+    def _beside_model(self, x: Embedded, prepared: Embedded) -> Tensor:
+        """What is added to the model's logits."""
+        logits: Tensor = self.bias
+        if self.position_bias:
+            logits = logits + self.position_bias(x.dense[:, -1])
+        if self.towers:
+            logits = logits + self.towers(prepared)
+        return logits
 
     def forward(self, x: Embedded) -> Tensor:
         """-> logits (rows, labels)"""
-        logits: Tensor = self._biases(x) + self.model(self._prepared(x))
+        prepared = self._prepared(x)
+        logits: Tensor = self._beside_model(x, prepared) + self.model(prepared)
         return logits
 
     def branches(self, x: Embedded) -> list[Tensor]:
-        biases = self._biases(x)
-        return [biases + logits for logits in self.model.branches(self._prepared(x))]
+        prepared = self._prepared(x)
+        beside = self._beside_model(x, prepared)
+        return [beside + logits for logits in self.model.branches(prepared)]

@@ -33,7 +33,7 @@ def _refusal(reason: str) -> UsageError:
 
 
 def refuse_other_labels(more_labels: MoreLabels, parent: Trained) -> None:
-    if more_labels != parent.more_labels:
+    if [(new.name, new.given) for new in more_labels] != [(old.name, old.given) for old in parent.more_labels]:
         raise _refusal("it has other data.more_labels, or has them in another order")
 
 

@@ -13,14 +13,14 @@ import polars as pl
 from scipy.special import bdtr
 
 from ctrflow.data.counts import made_from_clicks, outcomes
-from ctrflow.data.parsed import ParsedFile, Part, describe, read_part
-from ctrflow.data.schema import Schema
+from ctrflow.data.parsed import ParsedFile, Part, describe
 from ctrflow.data.times import DAY, HOUR
 from ctrflow.data.vectors import is_vectors
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Array
 from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.validation.check import Check
+from ctrflow.validation.target import Target
 
 NAME = "leaks"
 SAMPLE_ROWS_OF_A_CLASS, LEAST_OF_A_CLASS = 30_000, 20
@@ -70,14 +70,21 @@ class _Classes:
         return (self.clicks, self.non_clicks) if label else (self.non_clicks, self.clicks)
 
 
-def check_leaks(inputs: RunInputs) -> Check:
+def check_leaks(inputs: RunInputs) -> list[Check]:
+    """One check for each label. In this file, a "click" is a positive of the label that is being checked."""
+    return [_check(inputs, target) for target in Target.each_of(inputs.settings.data)]
+
+
+def _check(inputs: RunInputs, target: Target) -> Check:
     settings, files = inputs.settings, inputs.in_use
-    label = inputs.schema.label
-    clicks = sum(file.summary.clicks for file in files)
-    log = _Classes(sum(file.summary.shown for file in files) - clicks, clicks)
+    label = target.label
+    name = NAME if target.is_click else f"{NAME} of {target.event}"
+    log = _Classes(*target.count(files))
     if min(log.clicks, log.non_clicks) < LEAST_OF_A_CLASS:
         counts = f"{log.clicks:,} clicks and {log.non_clicks:,} non-clicks"
-        return Check.could_not_run(NAME, f"it needs {LEAST_OF_A_CLASS} rows of each label, and there are {counts}")
+        if not target.is_click:
+            counts = f"{log.clicks:,} with it and {log.non_clicks:,} without"
+        return Check.could_not_run(name, f"it needs {LEAST_OF_A_CLASS} rows of each label, and there are {counts}")
     columns = [
         column
         for column in inputs.schema.columns
@@ -87,55 +94,51 @@ def check_leaks(inputs: RunInputs) -> Check:
         and column.name not in settings.validation.allow_leaks
     ]
     parts = [part for file in files for part in file.parts()]
-    sample = _sample(parts, [column.name for column in columns], inputs.schema, log)
+    sample = _sample(parts, [column.name for column in columns], target, log)
     failures = []
     for column in columns:
         rows = pl.DataFrame({"x": sample[column.name], "label": sample[label]})
         if column.name == settings.data.time:
             # The model sees only its hour and weekday. A stretch with no clicks is a broken feed, and no leak.
             suspects = [suspect for suspect in _calendar_suspects(rows) if suspect.label]
-            how = _confirmed(suspects, files, column.name, inputs.schema, log)
+            how = _confirmed(suspects, files, column.name, target, log)
         else:
             suspects = list(_suspects(rows, is_time=column.type == "time"))
-            how = _confirmed(suspects, files, column.name, inputs.schema, log) or _predicts_alone(rows)
+            how = _confirmed(suspects, files, column.name, target, log) or _predicts_alone(rows, target)
         if not how and column.type == "number":
-            how = _made_from_counts(parts, column.name, inputs.schema)
+            how = _made_from_counts(parts, column.name, target)
         if how:
             failures.append(
                 f"{describe(files)}: likely leak: column '{column.name}' {how}. It is probably not known before the "
                 "click. Set its kind to ignore, or list it in validate.allow_leaks."
             )
-    return Check.ran(NAME, failures)
+    return Check.ran(name, failures)
 
 
-def _outcome_columns(schema: Schema) -> list[str]:
-    return [schema.label, schema.impressions] if schema.impressions else [schema.label]
-
-
-def _made_from_counts(parts: list[Part], column: str, schema: Schema) -> str | None:
+def _made_from_counts(parts: list[Part], column: str, target: Target) -> str | None:
     """Written out, a column such as a row's own CTR would only look like a strong feature."""
-    if not schema.impressions:
+    if not target.impressions:
         return None
     step = math.ceil(sum(part.rows for part in parts) / (2 * SAMPLE_ROWS_OF_A_CLASS))
-    rows = pl.concat(read_part(part, [column, *_outcome_columns(schema)]).gather_every(step) for part in parts)
-    return made_from_clicks(rows[column], rows[schema.label].to_numpy(), rows[schema.impressions].to_numpy())
+    rows = pl.concat(target.read(part, [column]).gather_every(step) for part in parts)
+    return made_from_clicks(rows[column], rows[target.label].to_numpy(), rows[target.impressions].to_numpy())
 
 
-def _sample(parts: list[Part], columns: list[str], schema: Schema, log: _Classes) -> pl.DataFrame:
+def _sample(parts: list[Part], columns: list[str], target: Target, log: _Classes) -> pl.DataFrame:
     """Each class at its own rate, so that a rare one is whole, and from every part, since files may be sorted."""
     rates = SAMPLE_ROWS_OF_A_CLASS / np.array([log.non_clicks, log.clicks])
     random = np.random.default_rng(0)
     taken = []
     for part in parts:
-        rows = read_part(part, [*columns, *_outcome_columns(schema)])
+        rows = target.read(part, columns)
         # Of a vector, only whether a row has one is judged.
         rows = rows.with_columns(column.list.head(1) for column in rows if is_vectors(column))
-        if schema.impressions:
-            draws = random.binomial(outcomes(rows, schema.label, schema.impressions), rates.clip(max=1))
+        if target.impressions:
+            draws = random.binomial(outcomes(rows, target.label, target.impressions), rates.clip(max=1))
             row, label = np.divmod(np.arange(draws.size).repeat(draws.ravel()), 2)
-            rows = rows[row].with_columns(pl.Series(schema.label, label, pl.Int8))
+            rows = rows[row].with_columns(pl.Series(target.label, label, pl.Int8))
         else:
-            rows = rows.filter(random.random(len(rows)) < rates[rows[schema.label].to_numpy()])
+            rows = rows.filter(random.random(len(rows)) < rates[rows[target.label].to_numpy()])
         # A round trip through bytes, since filtered text still points into the whole part's buffers.
         taken.append(pl.read_ipc(rows.write_ipc(None).getvalue()) if len(parts) > 1 else rows)
     return pl.concat(taken, rechunk=True)
@@ -252,7 +255,7 @@ def _range_suspects(rows: pl.DataFrame, view: pl.Expr, verb: str) -> Iterator[_S
 
 
 def _confirmed(
-    suspects: list[_Suspect], files: list[ParsedFile], column: str, schema: Schema, log: _Classes
+    suspects: list[_Suspect], files: list[ParsedFile], column: str, target: Target, log: _Classes
 ) -> str | None:
     """Describes the first suspect that, counted in every row, neither chance nor a real effect explains."""
     if not suspects:
@@ -262,15 +265,16 @@ def _confirmed(
         if column in file.summary.absent:
             continue
         for part in file.parts():
-            stored = read_part(part, [column, *_outcome_columns(schema)])
-            non_clicks, clicks = outcomes(stored, schema.label, schema.impressions).T
+            stored = target.read(part, [column])
+            non_clicks, clicks = outcomes(stored, target.label, target.impressions).T
             rows = pl.DataFrame({"x": stored[column], "non_clicks": non_clicks, "clicks": clicks})
             for number, suspect in enumerate(suspects):
                 counts[number] += rows.filter(suspect.selects).drop("x").sum().row(0)
     for suspect, (non_clicks, clicks) in zip(suspects, counts.tolist(), strict=True):
         if _is_leak(suspect, _Classes(non_clicks, clicks), log):
             kind = "with" if suspect.label else "without"
-            return f"{suspect.description} only on rows {kind} a click ({clicks:,} of its {clicks + non_clicks:,} rows)"
+            evidence = f"{clicks:,} of its {clicks + non_clicks:,} rows"
+            return f"{suspect.description} only on rows {kind} {target.event} ({evidence})"
     return None
 
 
@@ -285,11 +289,12 @@ def _is_leak(suspect: _Suspect, found: _Classes, log: _Classes) -> bool:
     return bool(bdtr(other, own + other, odds_of_other / (1 + odds_of_other)) < BY_CHANCE)
 
 
-def _predicts_alone(rows: pl.DataFrame) -> str | None:
+def _predicts_alone(rows: pl.DataFrame, target: Target) -> str | None:
     if is_vectors(rows["x"]):
         return None
     score = _held_out_auc(rows["x"], rows["label"].to_numpy())
-    return f"alone predicts the label with an AUC of {score:.3f}" if score >= LEAK_AUC else None
+    what = "the label" if target.is_click else target.event
+    return f"alone predicts {what} with an AUC of {score:.3f}" if score >= LEAK_AUC else None
 
 
 def _held_out_auc(column: pl.Series, labels: Array) -> float:

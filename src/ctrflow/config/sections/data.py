@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from ctrflow.config.sections.base import Count, Name, Portion, Section, Share, setting
+from ctrflow.config.sections.more_labels import AnyLabelOptions
 from ctrflow.errors import UsageError
 from ctrflow.storage.location import locate
 
@@ -62,6 +63,7 @@ class Data(FileFormat):
     impressions: Name | None = setting(None, "For rows of counts: the impressions. The label is then the clicks.")
     positive: Name | list[Name] | None = setting(None, "The label value, or values, that count as a click.")
     threshold: float | None = setting(None, "A numeric label counts as a click from this value up.")
+    more_labels: dict[Name, AnyLabelOptions] = setting({}, "More columns to predict: {like: {}, sale: {given: click}}.")
     time: Name | None = setting(None, "The time column. With one, the split is by time.")
     time_format: str | None = setting(None, "Its format, such as YYMMDDHH or %d/%m/%Y. null reads ISO and epoch.")
     weight: Name | None = setting(None, "A column of row weights, for the loss and the metrics.")
@@ -69,6 +71,11 @@ class Data(FileFormat):
     max_bad_rows: Share = setting(0.0, "The share of a file's rows that may be set aside as unreadable.")
     clicks: Clicks | None = setting(None, "A second log that gives the label: {path, key, time, within_hours}.")
     side_tables: list[SideTable] = setting([], "Tables of users or items, joined by key.")
+
+    def given_label(self, name: str) -> str | None:
+        """The column that one of `more_labels` is given. The word click means `label`, whatever that is called."""
+        given = self.more_labels[name].given
+        return self.label if given == "click" and given not in self.more_labels else given
 
 
 class Simulator(Section):

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from ctrflow.config.sections.base import Count, Name, NonNegative, Positive, Section, Share, setting
 from ctrflow.config.sections.data import PathOrUrl
+from ctrflow.config.sections.more_labels import LabelGate
 
 
 class Gate(Section):
@@ -17,6 +18,12 @@ class Gate(Section):
     )
     min_user_auc: Share | None = setting(None, "Lowest per-user AUC. It needs `report.user`.")
     significant: bool = setting(True, "The AUC must be above 0.5 by three standard errors.")
+    more_labels: dict[Name, LabelGate] = setting({}, "Own thresholds for data.more_labels: {like: {min_auc: 0.7}}.")
+
+    def of_label(self, name: str) -> "Gate":
+        """A logloss follows its label's rate, so the click's limit is not passed on."""
+        own = self.more_labels.get(name, LabelGate()).model_dump(exclude_none=True)
+        return self.model_copy(update={"max_logloss": None} | own)
 
 
 class Promote(Section):
