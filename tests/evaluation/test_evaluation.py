@@ -50,7 +50,7 @@ def test_the_default_gate_passes_a_real_model_and_no_other():
         return " ".join(objections(measure(labels, scores, weights), Gate()))
 
     assert not reasons(sigmoid(logits))
-    assert "average click rate" in reasons(np.full(5000, labels.mean()))
+    assert "average rate of clicks" in reasons(np.full(5000, labels.mean()))
     assert "could be chance" in reasons(sigmoid(logits[::-1]))
     assert "observed" in reasons(sigmoid(logits + 0.7))
     with np.errstate(invalid="ignore"):
