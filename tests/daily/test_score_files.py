@@ -27,7 +27,7 @@ def test_a_file_of_scores_names_its_model_and_has_no_other_column(template, tmp_
     assert [path.name for path in list_files(str(tmp_path / "out"))] == ["a.csv", "b.parquet"]
 
 
-def test_tables_are_stale_once_a_whole_period_was_missed(template, tmp_path, monkeypatch):
+def test_tables_are_stale_once_a_whole_period_was_missed(template, tmp_path, monkeypatch, caplog):
     scorer = ctrflow.load(template.root)
 
     def notes(number):
@@ -36,6 +36,9 @@ def test_tables_are_stale_once_a_whole_period_was_missed(template, tmp_path, mon
 
     assert not notes(8) and not notes(9)
     assert "end at 2024-10-11 23:59:59 UTC, 4 days before these rows" in notes(12)
+    scorer.score(day(8))
+    scorer.score(day(8))
+    assert caplog.text.count("days before now") == 1
     for days, is_stale in ((9, False), (11, True)):
         monkeypatch.setattr(staleness.time, "time", lambda days=days: START + days * DAY)
         assert bool(staleness.stale_tables(scorer.encoder, scorer.bundle.manifest)) == is_stale

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from ctrflow.bundle.links import unlinked
 from ctrflow.errors import UsageError
 from ctrflow.layout import Array
 
@@ -21,7 +22,8 @@ def open_session(path: Path, device: str = "cpu") -> onnxruntime.InferenceSessio
     provider = f"{device.upper()}ExecutionProvider"
     if provider not in onnxruntime.get_available_providers():
         raise UsageError(f"This onnxruntime can't score on {device}. Install onnxruntime-gpu, or use the device cpu.")
-    return onnxruntime.InferenceSession(path, options, providers=[provider])
+    with unlinked(path) as plain:
+        return onnxruntime.InferenceSession(plain, options, providers=[provider])
 
 
 class OnnxModel:

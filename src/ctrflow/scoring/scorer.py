@@ -1,5 +1,6 @@
 """A loaded bundle. It is safe to use from several threads, and no longer needs its folder."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
@@ -28,9 +29,12 @@ from ctrflow.scoring.guard.evidence import LEAST_ROWS
 from ctrflow.scoring.onnx_model import OnnxModel as OnnxModel
 from ctrflow.scoring.sides import SplitSideTableError
 from ctrflow.scoring.split_model import SplitModel
+from ctrflow.scoring.staleness import stale_tables
 from ctrflow.scoring.tables import SOURCE, Steps, score_table, typed_rows
 from ctrflow.storage.location import locate
 from ctrflow.storage.url import Url
+
+logger = logging.getLogger(__name__)
 
 
 class Scorer:
@@ -43,6 +47,9 @@ class Scorer:
         self.device = device
         self.encoder = Encoder.load(bundle.folder)
         self.model = OnnxModel(bundle.folder / MODEL, device)
+        if device == "cuda" and bundle.manifest.precision == "int8":
+            logger.warning("int8 layers have no CUDA kernel, and run on the CPU. Set export.precision: float32.")
+        self._has_scored = False
         self.split_model = SplitModel.load(bundle.folder, self.encoder.layout, device)
         schema = bundle.manifest.schema
         joins = [
@@ -79,6 +86,10 @@ class Scorer:
         columns that all the rows share. Rows that are plainly a broken feed raise DataError, unless `allow_drift`.
         """
         self.refuse_if_unusable()
+        if not self._has_scored:
+            self._has_scored = True
+            if stale := stale_tables(self.encoder, self.bundle.manifest):
+                logger.warning(stale)
         if isinstance(rows, Sequence) and not rows:
             return np.empty(0, np.float32)
         batch = self._batch(rows, context)

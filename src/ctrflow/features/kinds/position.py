@@ -46,11 +46,12 @@ class Position(DenseFeature):
 
     @cached_property
     def _known(self) -> pa.Array:
-        return pa.array(self.values, pa.large_string())
+        # Through Polars, here and below: Arrow's own conversions import pandas, which delays every command.
+        return pl.Series(self.values, dtype=pl.String).to_arrow()
 
     def numbers(self, block: Block) -> Array:
         index = pc.index_in(block.column(self.columns[0]).to_arrow(), self._known)
-        return np.nan_to_num(1 + index.to_numpy(zero_copy_only=False), nan=NO_POSITION)[:, None]
+        return np.nan_to_num(1 + pl.Series(index).to_numpy(), nan=NO_POSITION)[:, None]
 
     def onnx(self, graph: "EncoderGraph") -> str:
         places = {"": NO_POSITION} | {value: place for place, value in enumerate(self.values, 1)}
