@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from importlib.util import resolve_name
 from pathlib import Path
 
 from ctrflow.config.loading import fields_of, parse_yaml, sections_in
 from ctrflow.config.settings import Settings
 from ctrflow.config.templates import template_root
 from ctrflow.files import file_hash, fingerprint, read_json_or, write_json
+from ctrflow.pipeline.statements import Import, Statement, WithoutProse, statements_of
 
 PACKAGE = Path(__file__).parents[1]
 # The stages that build a network. They find its class by name, so no import leads to it.
@@ -40,62 +40,6 @@ _HUBS = {"ctrflow", "ctrflow.config.settings"}
 _NO_EFFECT = {"ctrflow.config.loading", "ctrflow.errors", "ctrflow.locks", "ctrflow.progress"}
 # A module here holds the settings of several stages, so each class counts by itself.
 _SECTIONS = "ctrflow.config.sections."
-
-Import = tuple[str, str | None]
-"""A module, and a name in it or None for all of it."""
-
-
-class _WithoutProse(ast.NodeTransformer):
-    """Removes what can't change a result."""
-
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
-
-    def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
-        return node.orelse if ast.unparse(node.test).endswith("TYPE_CHECKING") else self.generic_visit(node)
-
-    def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
-        is_release = isinstance(node.targets[0], ast.Name) and node.targets[0].id == "__version__"
-        return None if is_release else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id in ("setting", "Field"):
-            node.keywords = [keyword for keyword in node.keywords if keyword.arg != "description"]
-            if node.func.id == "setting":
-                del node.args[1:2]
-        return self.generic_visit(node)
-
-
-@dataclass(frozen=True)
-class _Statement:
-    """One at the top level of a module."""
-
-    code: str
-    defines: frozenset[str]
-    uses: frozenset[str]
-    imports: tuple[Import, ...]
-
-
-def _statement(node: ast.stmt, package: str) -> _Statement:
-    uses = set()
-    defines = {node.name} if isinstance(node, ast.ClassDef | ast.FunctionDef) else set()
-    imports: list[Import] = []
-    for inner in ast.walk(node):
-        if isinstance(inner, ast.Name):
-            if isinstance(inner.ctx, ast.Store) and isinstance(node, ast.Assign | ast.AnnAssign):
-                defines.add(inner.id)
-            uses.add(inner.id)
-        elif isinstance(inner, ast.Import):
-            imports += [(alias.name, None) for alias in inner.names]
-        elif isinstance(inner, ast.ImportFrom):
-            module = resolve_name("." * inner.level + (inner.module or ""), package)
-            imports += [(module, alias.name) for alias in inner.names]
-    return _Statement(ast.unparse(node), frozenset(defines), frozenset(uses), tuple(imports))
-
-
-@cache
-def _parse(source: bytes, package: str) -> list[_Statement]:
-    return [_statement(node, package) for node in _WithoutProse().visit(ast.parse(source)).body]
 
 
 @cache
@@ -129,6 +73,7 @@ class _Closure:
 
     package: Path
     found: dict[str, str | None] = field(default_factory=dict)
+    asked: set[Import] = field(default_factory=set)
     visited: set[Import] = field(default_factory=set)
 
     def _file(self, module: str) -> Path | None:
@@ -139,7 +84,10 @@ class _Closure:
         top = module.partition(".")[0]
         if top in _LIBRARIES:
             self.found[top] = _release(top)
-        if top != "ctrflow" or module in _NO_EFFECT or not (path := self._file(module)):
+        if top != "ctrflow" or module in _NO_EFFECT or (module, name) in self.asked:
+            return
+        self.asked.add((module, name))
+        if not (path := self._file(module)):
             return
         if name and path.name == "__init__.py":
             self.add(f"{module}.{name}")  # It may be a module.
@@ -153,7 +101,7 @@ class _Closure:
         is_package = path.name == "__init__.py"
         if is_package and parent:
             self._add_data(path.parent)
-        statements = _parse(path.read_bytes(), module if is_package else parent)
+        statements = statements_of(path, module if is_package else parent)
         if name:
             self._add_definition(module, name, statements)
             return
@@ -166,7 +114,7 @@ class _Closure:
         for module, name in imports:
             self.add(module, name)
 
-    def _add_definition(self, module: str, name: str, statements: list[_Statement]) -> None:
+    def _add_definition(self, module: str, name: str, statements: list[Statement]) -> None:
         for statement in statements:
             self.add_all(entry for entry in statement.imports if entry[1] == name)
             if name in statement.defines:
@@ -210,7 +158,7 @@ def stage_hash(stage: str, package: Path = PACKAGE) -> str:
 
 
 def stage_hashes(stages: Iterable[str], note: Path) -> dict[str, str]:
-    """Parsing takes most of a second, so the hashes are kept in `note` until a byte of the installation changes."""
+    """The hashes are kept in `note` until a byte of the installation changes."""
     files = [*sorted(_files_under(PACKAGE)), template_root() / "dvc.yaml"]
     installation = fingerprint(
         [(path.name, file_hash(path)) for path in files], {library: _release(library) for library in _LIBRARIES}
@@ -225,7 +173,7 @@ def stage_hashes(stages: Iterable[str], note: Path) -> dict[str, str]:
 def _code_or_contents(path: Path) -> str:
     if path.suffix == ".py":
         with suppress(SyntaxError, ValueError):  # Importing it will say what is wrong.
-            return ast.unparse(_WithoutProse().visit(ast.parse(path.read_bytes())))
+            return ast.unparse(WithoutProse().visit(ast.parse(path.read_bytes())))
     return file_hash(path)
 
 
