@@ -42,10 +42,15 @@ def murmur32_of(text: str) -> int:
 
 
 def key_hashes(values: pl.Series) -> Array:
-    """As `column_hashes`, for the keys of the past: two MurmurHash3 side by side, which onnxruntime can compute."""
+    """As `column_hashes`, but two MurmurHash3 side by side, which onnxruntime and plain Python can compute too."""
     text = _as_text(values)
     high, low = (murmur32(text, seed).fill_null(NO_KEY).to_numpy().astype(np.uint64) for seed in KEY_SEEDS)
     return np.asarray(high << np.uint64(32) | low)
+
+
+def key_hash_of(text: str) -> int:
+    """As `key_hashes`."""
+    return mmh3.hash(text, KEY_SEEDS[0], False) << 32 | mmh3.hash(text, KEY_SEEDS[1], False)
 
 
 def past_key_of(ids: list[str | None]) -> int:
@@ -54,8 +59,7 @@ def past_key_of(ids: list[str | None]) -> int:
     for text in ids:
         if text is None:
             return NO_KEY
-        high, low = (mmh3.hash(text, seed, signed=False) for seed in KEY_SEEDS)
-        key = (key * JOINT_FACTOR + (high << 32 | low)) % 2**64
+        key = (key * JOINT_FACTOR + key_hash_of(text)) % 2**64
     return key
 
 

@@ -59,6 +59,13 @@ class Lookup:
             slot = slot[left] + 1
             positions = positions[left]
 
+    def find_one(self, key: int) -> int:
+        """As `find`, for one key in a lookup of one vocabulary."""
+        slot = (key >> 32) * self._room.item(0) >> 32
+        while (position := self._slots.item(slot)) and self._keys.item(position) != key:
+            slot += 1
+        return int(position) - 1
+
     def find(self, keys: Array, vocabularies: Array) -> Array:
         """(len(vocabularies), rows) hashes -> each one's place in its vocabulary, or -1."""
         slot = self._home(keys, vocabularies)

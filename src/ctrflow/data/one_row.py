@@ -23,6 +23,7 @@ TypedRow = dict[str, Any]
 """By column: what the reader's typed column would hold. Missing is None."""
 
 _LONGEST = 1000
+_SIMPLEST_ID = re.compile(r"[a-z0-9_-]{1,100}")
 _SPELT_ANEW = re.compile(r"True|TRUE|False|FALSE|-?\d+[.,].*|.*\+.*| .*|.* ")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _ISO_TIME = re.compile(
@@ -38,6 +39,8 @@ class _NotPlainError(Exception):
 def _id(cell: Any, column: Column, decimal_mark: str) -> str:
     if type(cell) is int:
         return str(cell)
+    if type(cell) is str and _SIMPLEST_ID.fullmatch(cell):
+        return cell
     is_text = type(cell) is str and 0 < len(cell) <= _LONGEST and cell.isprintable()
     if not is_text or _SPELT_ANEW.fullmatch(cell) or not unicodedata.is_normalized("NFC", cell):
         raise _NotPlainError

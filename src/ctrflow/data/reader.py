@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ctrflow.data.arrays import one_chunk
 from ctrflow.data.cells import DTYPES, RawColumn, convert_all
 from ctrflow.data.counts import flag_excess_clicks
 from ctrflow.data.formats import open_raw_file
+from ctrflow.data.hashing import key_hash_of, key_hashes
 from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.data.names import match_names
 from ctrflow.data.raw import RawBlock, Request
@@ -54,9 +55,13 @@ class Join:
         self.names = [name for name in rows.columns if name != key]
         self._lookup = Lookup([rows[key]])
 
+    @cached_property
+    def _by_key_hash(self) -> Lookup:
+        return Lookup([key_hashes(self.rows[self.key])])
+
     def row(self, key: str | None) -> dict[str, Any]:
         """The key's typed cells, which are none if the table lacks the key."""
-        place = int(self._lookup.find(hashes(pl.Series([key], dtype=pl.String))[None], np.zeros(1, int))[0, 0])
+        place = -1 if key is None else self._by_key_hash.find_one(key_hash_of(key))
         return {} if place < 0 else self.rows.row(place, named=True)
 
     def fill(self, typed: dict[str, pl.Series]) -> None:

@@ -91,6 +91,7 @@ def _pairs_graph(model: Trained, network: NetworkGraph) -> onnx.ModelProto | Non
     """None if the network reads the fields' vectors in any other way than through first layers."""
     graph = Graph("split/")
     op = graph.op
+    op("Add", "items/dense", "user/dense", name="dense")
     op("Add", "items/first_order", "user/first_order", name="first_order")
     across = op("Gemm", "items/summed", "user/summed", "user/pairs", transB=1)
     op("Add", "items/pairs", across, name="pairs")
@@ -107,10 +108,10 @@ def _pairs_graph(model: Trained, network: NetworkGraph) -> onnx.ModelProto | Non
 
     if read & {value.name for value in network.model.graph.input} - {"first_order", "pairs", "dense"}:
         return None
-    inputs = [_value("dense", np.float32, 2)]
+    inputs = []
     for side in ("user", "items"):
         inputs.append(_value(f"{side}/fields", np.int64, 1))
-        inputs += [_value(f"{side}/{name}", np.float32, 2) for name in _LOOKUP_OUTPUTS]
+        inputs += [_value(f"{side}/{name}", np.float32, 2) for name in (*_LOOKUP_OUTPUTS, "dense")]
     return graph.model([value for value in inputs if value.name in read], outputs)
 
 

@@ -6,7 +6,7 @@ This is a second form of the commonest kinds, and tests hold it to the first. Ot
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,19 +38,13 @@ class _Row:
     encoder: Encoder
     places: list[int]
     values: list[float]
-    # The ids that wait for one search of the vocabularies, with each one's table and slot.
-    ids: list[str] = field(default_factory=list)
-    tables: list[int] = field(default_factory=list)
-    slots: list[int] = field(default_factory=list)
 
     def add_ids(self, feature: Ids, slot: int, ids: list[str]) -> None:
         if feature.hashed:
-            buckets = feature.size - RESERVED
-            self.places[slot : slot + len(ids)] = [RESERVED + murmur32_of(each) % buckets for each in ids]
-            return
-        self.ids += ids
-        self.tables += [self.encoder.vocabularies.tables.index(feature.table)] * len(ids)
-        self.slots += range(slot, slot + len(ids))
+            places = [RESERVED + murmur32_of(each) % (feature.size - RESERVED) for each in ids]
+        else:
+            places = [self.encoder.vocabularies.place_of(each, feature.table) for each in ids]
+        self.places[slot : slot + len(ids)] = places
 
     def pool(self, slot: int, length: int, mean: bool) -> None:
         """As `multi.pooled`."""
@@ -117,8 +111,13 @@ _FORMS: dict[type[Feature], Callable[[Any, int, _Row], None]] = {
 }
 
 
+_NO_COLUMNS = pl.DataFrame()
+
+
 def typed_frame(schema: Schema, columns: dict[str, Any]) -> pl.DataFrame:
     """From lists of typed cells."""
+    if not columns:
+        return _NO_COLUMNS
     return pl.DataFrame(
         [pl.Series(each.name, columns[each.name], DTYPES[each.type]) for each in schema.columns if each.name in columns]
     )
@@ -158,11 +157,7 @@ class OneRowEncoder:
         row = _Row(cells, past, encoder, [MISSING] * len(self._starts), [0.0] * self._value_columns)
         for form, feature, start in self._steps:
             form(feature, start, row)
-        ids = np.array([row.places], np.int32)
-        if row.ids:
-            found = encoder.vocabularies.places(pl.Series(row.ids, dtype=pl.String), np.array(row.tables), rows=1)
-            ids[0, row.slots] = found.ravel()
-        encoded = ids + self._starts, np.array([row.values], np.float32)
+        encoded = np.array([row.places], np.int32) + self._starts, np.array([row.values], np.float32)
         if self._others is None:
             return encoded
         others = typed_frame(self._schema, {name: [cells[name]] for name in self._other_columns})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from ctrflow.data.hashing import murmur32
+from ctrflow.data.hashing import key_hash_of, key_hashes, murmur32
 from ctrflow.data.lookup import Lookup, hashes
 from ctrflow.layout import RESERVED, Array
 
@@ -22,6 +22,7 @@ class Vocabularies:
         self.values = values
         self._lookup = Lookup(values(table) for table in tables)
         self._by_murmur: dict[str, Lookup] = {}
+        self._by_key_hash: dict[str, Lookup] = {}
 
     def numbers_of(self, tables: Sequence[str]) -> Array:
         return np.array([self.tables.index(table) for table in tables], int)
@@ -34,8 +35,14 @@ class Vocabularies:
             places *= text.is_not_null().to_numpy().reshape(places.shape)  # MISSING is 0.
         return places
 
+    def place_of(self, value: str, table: str) -> int:
+        """As `places`, for one value. Polars' own hash would take far longer to call than to compute."""
+        if table not in self._by_key_hash:
+            self._by_key_hash[table] = Lookup([key_hashes(self.values(table))])
+        return self._by_key_hash[table].find_one(key_hash_of(value)) + RESERVED
+
     def places_of_hashes(self, murmurs: Array, table: str) -> Array:
-        """The same for values that are known only by their MurmurHash3."""
+        """As `places`, for values that are known only by their MurmurHash3."""
         if table not in self._by_murmur:
             self._by_murmur[table] = Lookup([_widened(murmur32(self.values(table)).to_numpy())])
         places = self._by_murmur[table].find(_widened(murmurs)[None], np.zeros(1, int))

@@ -52,7 +52,7 @@ class ContextScorer:
 
     @cached_property
     def _cache(self) -> ItemCache:
-        return ItemCache(self._sides.items, self._encoder, self._own)
+        return ItemCache(self._sides, self._encoder, self._split, self._own)
 
     def score(self, batch: Batch, guard: FeedGuard | None, output: str) -> Array:
         context = self._read_context(batch)
@@ -69,7 +69,11 @@ class ContextScorer:
             )
             return score_table(steps, as_arrow(batch.rows, list(found.values()), self._decimal_mark), found, guard)
 
-        encoded = self._cache.get(cells, len(batch.rows))
+        # The guard needs the ids, which this way are never put together.
+        if self._split and not guard and (looked_up := self._cache.looked_up(cells)):
+            user = self._split.look_up_users(context.encoded.ids, context.encoded.values)
+            return self._split.predict_looked_up(user, looked_up, output)
+        encoded = self._cache.encoded(cells, len(batch.rows))
         if encoded is None:
             rows = self._typed(cells)
             encoded = items.encode(rows)

@@ -71,9 +71,10 @@ class Split:
         self._user = user
         self._items = items
         self._first_dense = model.layout.valued_slots
-        self._looked_up = [output.name for output in model.lookup.get_outputs()]
+        self._outputs = [output.name for output in model.lookup.get_outputs()]
         inputs = {value.name for value in model.pairs.get_inputs()}
-        self._reads_dense = "dense" in inputs
+        self._tensors = [*self._outputs, "dense"] if "items/dense" in inputs else self._outputs
+        self.item_tensors = [f"items/{name}" for name in self._tensors]
         self._fields = {"user/fields": user.numbers, "items/fields": items.numbers} if "user/fields" in inputs else {}
 
     def look_up_users(self, ids: Array, values: Array) -> LookedUp:
@@ -87,23 +88,21 @@ class Split:
         for number, (slots, columns) in enumerate(zip(fields.list_slots, fields.list_values, strict=True)):
             inputs[f"list_{number}_ids"] = ids.take(slots, axis=1)
             inputs[f"list_{number}_x"] = values.take(columns, axis=1)
-        outputs = self._model.lookup.run(self._looked_up, inputs)
-        return {f"{side}/{name}": output for name, output in zip(self._looked_up, outputs, strict=True)}
+        outputs = [*self._model.lookup.run(self._outputs, inputs), values[:, self._first_dense :]]
+        return {f"{side}/{name}": output for name, output in zip(self._tensors, outputs, strict=False)}
 
-    def dense(self, values: Array) -> Array:
-        return values[:, self._first_dense :]
-
-    def predict_looked_up(self, user: LookedUp, items: LookedUp, dense: Array, output: str) -> Array:
-        """`user` has one row. `dense` has a row for each item."""
+    def predict_looked_up(self, user: LookedUp, items: LookedUp, output: str) -> Array:
+        """`user` has one row."""
         shared = user | self._fields
-        own = items | {"dense": dense} if self._reads_dense else items
         blocks = []
-        for start in range(0, len(dense), CPU_ROWS):
-            block = {name: tensor[start : start + CPU_ROWS] for name, tensor in own.items()}
+        for start in range(0, len(items[self.item_tensors[0]]), CPU_ROWS):
+            block = {name: tensor[start : start + CPU_ROWS] for name, tensor in items.items()}
             blocks += self._model.pairs.run([output], shared | block)
         return np.concatenate(blocks)
 
     def predict(self, ids: Array, values: Array, output: str = "probability") -> Array:
         """As `OnnxModel.predict`, for rows that all have the same user."""
-        user = self.look_up_users(ids[:1], values[:1])
-        return self.predict_looked_up(user, self.look_up_items(ids, values), self.dense(values), output)
+        # The rows' own dense inputs hold the user's too.
+        user_values = values[:1].copy()
+        user_values[:, self._first_dense :] = 0
+        return self.predict_looked_up(self.look_up_users(ids[:1], user_values), self.look_up_items(ids, values), output)

@@ -87,11 +87,10 @@ class Ranker:
 
     def _from_looked_up(self, split: Split, users: EncodedSide, items: LookedUp) -> Array:
         looked_up = split.look_up_users(users.ids, users.values)
-        item_dense = split.dense(self._items.values)
         scores = np.empty((len(users), len(self._items)), np.float32)
-        for row, user_dense in enumerate(split.dense(users.values)):
+        for row in range(len(users)):
             user = {name: tensor[row : row + 1] for name, tensor in looked_up.items()}
-            scores[row] = split.predict_looked_up(user, items, item_dense + user_dense, "probability")
+            scores[row] = split.predict_looked_up(user, items, "probability")
         return scores
 
     def _pair_by_pair(self, users: EncodedSide, items: EncodedSide) -> Array:
