@@ -20,6 +20,8 @@ import uvloop
 
 import ctrflow
 from benchmarks.harness import HERE, OPEN_GATE, hardware, parser, project, run, show
+from ctrflow.config.loading import update_file
+from ctrflow.config.project import Project
 from ctrflow.data.simulator import simulate
 
 SIZES = (1, 100, 500, 5000)
@@ -50,6 +52,10 @@ def two_versions(work, data):
         "train.search_trials": 1,
     }
     root = project(work / "project", "--data", data / "log.parquet", "--label", "click", settings=settings)
+    # The peer has no rates and no histories of its own making, so the two networks are the same without them.
+    features = Project(root).settings.features
+    made = [name for name, feature in features.items() if feature.kind in ("rate", "history")]
+    update_file(root / "params.yaml", {("features", name): None for name in made})
     run("dvc", "repro", cwd=root)
     # The second version only has to score differently.
     params = root / "params.yaml"

@@ -62,7 +62,7 @@ def with_keys(records: Records, names: list[str], source: str) -> Records:
 class Columns:
     """A table that was given as a list for each column. They are equally long."""
 
-    cells: dict[str, Sequence[Any]]
+    cells: Mapping[str, Sequence[Any]]
 
     def __len__(self) -> int:
         return len(next(iter(self.cells.values())))

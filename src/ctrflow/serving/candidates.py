@@ -52,7 +52,7 @@ class Candidates:
         """The columns in which some cell is a list."""
         names = {name for name, cell in self.context.items() if type(cell) is list}
         if isinstance(self.rows, dict):
-            return names | {name for name, cells in self.rows.items() if list in map(type, cells)}
+            return names | {name for name, cells in self.rows.items() if list in set(map(type, cells))}
         # Most requests have none, which this finds without a loop in Python.
         if list in map(type, chain.from_iterable(map(dict.values, self.rows))):
             names |= {name for row in self.rows for name, cell in row.items() if type(cell) is list}
@@ -63,6 +63,16 @@ class Candidates:
         if isinstance(self.rows, list):
             return [self.context | self.rows[index] for index in indexes]
         return [self.context | {name: cells[index] for name, cells in self.rows.items()} for index in indexes]
+
+
+def by_column(rows: Rows) -> Rows:
+    """Records that all have the same keys become a list for each column, which every later step is quicker on."""
+    if isinstance(rows, dict) or not rows or not rows[0] or set(map(len, rows)) != {len(rows[0])}:
+        return rows
+    try:
+        return {name: [row[name] for row in rows] for name in rows[0]}
+    except KeyError:
+        return rows
 
 
 def check_row_count(count: int) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ctrflow.serving.candidates import Candidates, Record, Rows
+from ctrflow.serving.candidates import Candidates, Record, Rows, by_column
 from ctrflow.serving.messages import Request, Response, decode, json_response
 from ctrflow.serving.service import Service
 
@@ -22,7 +22,7 @@ _DECODER = msgspec.json.Decoder(ScoreRequest)
 
 def score(service: Service, request: Request) -> Response:
     asked = decode(request.body, _DECODER, FORM)
-    answer = service.score(Candidates(asked.rows, asked.context or {}), asked.top)
+    answer = service.score(Candidates(by_column(asked.rows), asked.context or {}), asked.top)
     body: dict[str, Any] = {"probability": answer.probability.tolist(), "version": answer.version}
     if answer.index is not None:
         body["index"] = answer.index.tolist()

@@ -1,10 +1,12 @@
 """What both protocols ask of a worker: score these candidates with the model that is being served."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from ctrflow.data.in_memory import Columns
 from ctrflow.data.names import plain_name
 from ctrflow.errors import CtrflowError, DataError
 from ctrflow.layout import Array
@@ -24,15 +26,22 @@ class ServedModel:
     publication: Publication
     scorer: Scorer
     drift: DriftSample
-    list_columns: frozenset[str]
     id_columns: frozenset[str]
 
     @classmethod
     def load(cls, publication: Publication, runtime: Path) -> "ServedModel":
         scorer = publication.load(runtime)
-        list_columns = frozenset(map(plain_name, scorer.reader.schema.names("list", "vector")))
         id_columns = frozenset(map(plain_name, scorer.reader.schema.names("text")))
-        return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), list_columns, id_columns)
+        return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), id_columns)
+
+    def score(self, candidates: Candidates) -> Array:
+        rows = Columns(candidates.rows) if isinstance(candidates.rows, dict) else candidates.rows
+        return self.scorer.score(rows, context=candidates.context, allow_drift=True)
+
+    def warm_up(self, candidates: Candidates) -> None:
+        """The first request of its form has the side tables' items encoded, for which no caller should wait."""
+        with suppress(CtrflowError):
+            self.score(candidates)
 
 
 @dataclass(slots=True)
@@ -49,6 +58,8 @@ class Service:
         self.options = options
         # It is replaced only between requests, so no answer mixes two models.
         self.model = model
+        self.latest: Candidates | None = None
+        """Of the last request that was scored."""
         self.metrics = Metrics()
         self.log = ScoreLog(options.log, options.log_seconds) if options.log else None
 
@@ -73,14 +84,11 @@ class Service:
         if not self.model.id_columns.isdisjoint(map(plain_name, candidates.names_with_lists())):
             # The scorer would read the list as the text of one unknown id.
             raise refusal_for(scorer, candidates, DataError("A column of single ids holds a list. Send one id a row."))
-        rows = candidates.rows
-        if isinstance(rows, dict) and self.model.list_columns.issuperset(map(plain_name, rows)):
-            # The scorer would take a dict of nothing but list columns for a single row.
-            rows = Candidates(rows, {}).records(range(len(candidates)))
         try:
-            probabilities = scorer.score(rows, context=candidates.context, allow_drift=True)
+            probabilities = self.model.score(candidates)
         except CtrflowError as error:
             raise refusal_for(scorer, candidates, error) from None
+        self.latest = candidates
         self.model.drift.take(candidates)
         self.metrics.rows.inc(len(probabilities))
         self.metrics.expected_clicks.inc(float(probabilities.sum()))

@@ -112,6 +112,8 @@ class Worker:
         try:
             # On a thread, so that the old model answers meanwhile.
             new = await asyncio.to_thread(ServedModel.load, publication, self._runtime)
+            if self.service.latest:
+                await asyncio.to_thread(new.warm_up, self.service.latest)
         except Exception as error:
             problem = f"A worker could not load version {publication.version}: {error}"
             logger.warning(problem)

@@ -62,7 +62,8 @@ def _in_pieces(batches: Iterable[pa.RecordBatch | pa.Table], rows: int) -> Itera
     pending: list[pa.Table] = []
     pending_rows = 0
     for batch in batches:
-        pending.append(pa.table(batch))
+        # `pa.table` would import pandas.
+        pending.append(batch if isinstance(batch, pa.Table) else pa.Table.from_batches([batch]))
         pending_rows += len(batch)
         if 2 * pending_rows > rows:
             table = pa.concat_tables(pending)
