@@ -53,9 +53,9 @@ def two_versions(work, data):
     }
     root = project(work / "project", "--data", data / "log.parquet", "--label", "click", settings=settings)
     # The peer has no rates and no histories of its own making, so the two networks are the same without them.
-    features = Project(root).settings.features
-    made = [name for name, feature in features.items() if feature.kind in ("rate", "history")]
-    update_file(root / "params.yaml", {("features", name): None for name in made})
+    features = Project(root).settings.model_dump(by_alias=True, exclude_unset=True)["features"]
+    own = {name: feature for name, feature in features.items() if feature["kind"] not in ("rate", "history")}
+    update_file(root / "params.yaml", {("features",): own})
     run("dvc", "repro", cwd=root)
     # The second version only has to score differently.
     params = root / "params.yaml"

@@ -2,8 +2,11 @@
 
 from contextlib import suppress
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from ctrflow.layout import Array
 
 _USUAL_TYPES = (pa.string(), pa.large_string(), pa.int64(), pa.float64())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -79,6 +82,16 @@ def _decimals_as_text(cells: pa.Array) -> pa.Array:
     """With no exponent and no closing zeros, so that 0E-38 and 7.000 are the ids 0 and 7."""
     text = pc.replace_substring_regex(cells.cast(pa.string()), r"^0E-\d+$", "0")
     return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
+
+
+def from_numpy(numbers: Array) -> pa.Array:
+    """By way of Polars, since pyarrow's own conversions first import pandas, which slows a command's start."""
+    return pl.Series(numbers).to_arrow()
+
+
+def to_numpy(numbers: pa.Array) -> Array:
+    """As `from_numpy`."""
+    return pl.Series(numbers).to_numpy()
 
 
 def one_chunk(column: pa.ChunkedArray) -> pa.Array:

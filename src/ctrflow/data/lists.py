@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrflow.data.arrays import is_list, standard
+from ctrflow.data.arrays import from_numpy, is_list, standard, to_numpy
 from ctrflow.data.ids import to_ids
 from ctrflow.data.problems import Problems
 from ctrflow.data.schema import MAX_LIST_LENGTH, Column
@@ -22,7 +22,7 @@ _PRINTED_ITEM = r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\[\],\s]+"""
 
 def to_lists(cells: pa.Array, problems: Problems, column: Column) -> pl.Series:
     lists = cells if is_list(cells) else _split(pl.Series(cells).cast(pl.String), column.separator).to_arrow()
-    row_of_item = pc.list_parent_indices(lists).to_numpy()
+    row_of_item = to_numpy(pc.list_parent_indices(lists))
 
     item_problems = Problems(column.name)
     items = to_ids(standard(lists.flatten()), item_problems)
@@ -36,7 +36,7 @@ def to_lists(cells: pa.Array, problems: Problems, column: Column) -> pl.Series:
     offsets = np.searchsorted(row_of_item[items.is_not_null().to_numpy()], np.arange(len(cells) + 1))
     too_long = pl.Series(np.diff(offsets) > MAX_LIST_LENGTH)
     problems.flag(too_long, cells, f"has more values than the limit of {MAX_LIST_LENGTH:,}")
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, items.drop_nulls().to_arrow()))
+    return pl.Series(pa.LargeListArray.from_arrays(from_numpy(offsets), items.drop_nulls().to_arrow()))
 
 
 def split_weighted(items: pl.Series) -> tuple[pl.Series, Array]:

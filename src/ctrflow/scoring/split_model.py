@@ -9,10 +9,12 @@ import numpy as np
 
 from ctrflow.bundle.manifest import LOOKUP_MODEL, PAIRS_MODEL
 from ctrflow.layout import Array, Layout
-from ctrflow.scoring.onnx_model import CPU_ROWS, open_session
+from ctrflow.scoring.onnx_model import open_session
 
 # For fewer rows of one user, the split's three calls cost more than they spare.
 LEAST_SPLIT_ROWS = 64
+# Each call first works out the user's part, so it pays to give it more rows than the whole graph gets.
+BLOCK_ROWS = 4096
 
 LookedUp = dict[str, Array]
 """Inputs of the pairs' graph, with a row for each user or item."""
@@ -95,8 +97,8 @@ class Split:
         """`user` has one row."""
         shared = user | self._fields
         blocks = []
-        for start in range(0, len(items[self.item_tensors[0]]), CPU_ROWS):
-            block = {name: tensor[start : start + CPU_ROWS] for name, tensor in items.items()}
+        for start in range(0, len(items[self.item_tensors[0]]), BLOCK_ROWS):
+            block = {name: tensor[start : start + BLOCK_ROWS] for name, tensor in items.items()}
             blocks += self._model.pairs.run([output], shared | block)
         return np.concatenate(blocks)
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.arrays import from_numpy
 from ctrflow.data.sources import DataFile
 from ctrflow.errors import UsageError
-from ctrflow.layout import Array
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.output import PROBABILITY, open_output
 from ctrflow.scoring.overwriting import refuse_to_overwrite_data
@@ -54,11 +53,6 @@ class RankSummary:
 
 def on_threads(ranker: Ranker, jobs: Iterable[Job]) -> Iterable[Best]:
     return ordered_map(ranker, jobs, worker_threads())
-
-
-def _arrow(numbers: Array) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than ranking a million pairs."""
-    return pl.Series(numbers).to_arrow()
 
 
 class _Ranking:
@@ -103,14 +97,14 @@ class _Ranking:
     def output_of(self, best: Best) -> tuple[int, pa.Table]:
         """For the earliest job that is under way -> its number of users, and its rows of the output."""
         count, users = self._waiting.popleft()
-        user = _arrow(best.user)
-        item = _arrow(best.item)
+        user = from_numpy(best.user)
+        item = from_numpy(best.item)
         kept = {
             name: users[name].take(user) if name in self._user_keep else self._kept_items[name].take(item)
             for name in self._keep
         }
         return count, pa.table(
-            [*kept.values(), _arrow(best.rank), _arrow(best.probability)], [*kept, RANK, PROBABILITY]
+            [*kept.values(), from_numpy(best.rank), from_numpy(best.probability)], [*kept, RANK, PROBABILITY]
         )
 
 
