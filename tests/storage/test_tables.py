@@ -1,6 +1,7 @@
 """Lake tables give exactly their live rows, at one snapshot."""
 
 import json
+import os
 import struct
 import zlib
 from datetime import date
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestWriterV2
+from pyiceberg.utils.config import Config
 from pyroaring import BitMap64
 
 import ctrflow
@@ -108,6 +111,17 @@ def test_a_table_gives_its_live_rows_at_each_version(format, where, partition_by
         list_files(f"{table.place}@99")
 
 
+@both_formats
+def test_a_table_in_a_bucket_outlives_a_cut_connection(format, tmp_path, bucket):
+    table = format(f"{bucket.url}/log", tmp_path)
+    table.append(numbered(0, 10))
+    faults = ["cut", "503 SlowDown"]
+    bucket.server.fault = lambda method, path: (
+        method == "GET" and path.endswith(".parquet") and faults and faults.pop(0)
+    )
+    assert live(table.place) == numbered(0, 10).rows() and not faults
+
+
 @pytest.mark.parametrize("values", [[True, False, None], ["", "é%", None], [date(2024, 1, 31), None], [0.1, 2.0]])
 def test_delta_partitions_of_any_type_lose_no_row(tmp_path, values):
     rows = pa.table({"Odd name": values, "n": range(len(values))})
@@ -137,6 +151,36 @@ def test_deletion_vectors_are_applied(tmp_path):
     assert list_files(tmp_path)[0].stamp != stamp
 
 
+def delete_by_position(table, positions, monkeypatch, content=DataFileContent.POSITION_DELETES):
+    """As Spark and Flink do, and pyiceberg does not: a second file names the rows that are gone."""
+    target = next(iter(table.scan().plan_files())).file
+    path = f"{table.location()}/data/deletes-{content}.parquet"
+    pl.DataFrame({"file_path": target.file_path, "pos": positions}).write_parquet(path)
+    deletes = DataFile.from_args(
+        content=content,
+        file_path=path,
+        file_format=target.file_format,
+        partition=target.partition,
+        record_count=len(positions),
+        file_size_in_bytes=os.path.getsize(path),
+    )
+    monkeypatch.setattr(ManifestWriterV2, "content", lambda self: ManifestContent.DELETES)
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(deletes)
+
+
+def test_position_deletes_are_applied_and_equality_deletes_refused(tmp_path, monkeypatch):
+    table = Iceberg(tmp_path / "log", tmp_path)
+    table.append(numbered(0, 10))
+    stamp = list_files(table.place)[0].stamp
+    delete_by_position(table.table, [0, 1, 2], monkeypatch)
+    assert live(table.place) == numbered(3, 10).rows()
+    assert list_files(table.place)[0].stamp != stamp
+    delete_by_position(table.table, [3], monkeypatch, DataFileContent.EQUALITY_DELETES)
+    with pytest.raises(DataError, match="equality deletes"):
+        list_files(table.place)
+
+
 def test_an_iceberg_table_is_found_in_its_catalog_or_by_a_metadata_file(tmp_path, monkeypatch):
     table = Iceberg(tmp_path / "log", tmp_path)
     table.append(numbered(0, 5))
@@ -149,7 +193,7 @@ def test_an_iceberg_table_is_found_in_its_catalog_or_by_a_metadata_file(tmp_path
     with pytest.raises(DataError, match="only its catalog knows"):
         list_files(table.place)
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", table.uri)
-    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", type(__import__("pyiceberg.catalog").catalog._ENV_CONFIG)())
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", Config())  # pyiceberg reads its variables on import.
     assert live("iceberg://lake/ads.log") == numbered(0, 9).rows()
 
 

@@ -1,8 +1,9 @@
 """The data behind a path that the user gave, and the names that it goes by."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeGuard
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -11,11 +12,14 @@ from ctrflow.config.project import Project
 from ctrflow.data.listing import DataFile, data_at, files_in, place_of
 from ctrflow.data.tables.parts import TablePart
 from ctrflow.errors import DataError
-from ctrflow.storage.location import Location, locate
+from ctrflow.machine import ordered_map
+from ctrflow.storage.location import REQUESTS_AT_ONCE, Location, locate
+from ctrflow.storage.url import Url
 
 __all__ = ["DataFile", "files_in", "place_of"]
 
 STANDARD_STREAM = Path("-")
+_SMALL_OBJECT_BYTES = 4 << 20
 
 
 def list_files(pattern: str | Location, root: Path = Path()) -> list[DataFile]:
@@ -35,6 +39,19 @@ def list_files_but(pattern: str, clicks: str, root: Path) -> list[DataFile]:
     if not files:
         raise DataError(f"{pattern}: all its files are also in data.clicks.path. Give each log a path of its own.")
     return files
+
+
+def fetched_ahead(files: Sequence[DataFile]) -> Iterator[DataFile]:
+    """In the same order. Of many small objects, each would otherwise wait for its own request."""
+
+    def is_small_object(file: DataFile) -> TypeGuard[Url]:
+        return isinstance(file, Url) and file.stat().st_size <= _SMALL_OBJECT_BYTES
+
+    def fetch(file: DataFile) -> DataFile:
+        with reading(str(file)):
+            return file.with_content() if is_small_object(file) else file
+
+    return ordered_map(fetch, files, REQUESTS_AT_ONCE) if any(map(is_small_object, files)) else iter(files)
 
 
 def has_no_bytes(file: DataFile) -> bool:

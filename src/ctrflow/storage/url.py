@@ -21,6 +21,8 @@ class Url:
     key: str = ""
     listed: ObjectInfo | None = field(default=None, compare=False)
     """The object as it was when it was found, which spares asking again."""
+    content: bytes | None = field(default=None, compare=False, repr=False)
+    """Its bytes, if they were fetched ahead."""
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}".removesuffix("/")
@@ -135,7 +137,13 @@ class Url:
         info = self.stat()
         return io.BufferedReader(RangeReader(partial(self._fetch, info), info.st_size))
 
+    def with_content(self) -> "Url":
+        with self.open() as stream:
+            return replace(self, content=stream.read())
+
     def _fetch(self, info: ObjectInfo, start: int, end: int) -> bytes:
+        if self.content is not None:
+            return self.content[start:end]
         is_whole = end - start == info.st_size
         # One request gives one version, and a byte more shows whether it has grown. Several could mix two versions.
         content: bytes = self._ask("cat_file", path=self._store_path, start=start, end=end + 1 if is_whole else end)

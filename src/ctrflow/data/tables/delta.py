@@ -19,9 +19,11 @@ _DESCRIPTION = ("path", "size_bytes", "num_records", "deletion_vector.", "partit
 
 
 def _storage_options(table: Location) -> dict[str, str] | None:
-    """deltalake reads the same variables as the stores' drivers, but wants plain HTTP allowed by name."""
-    is_plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-    return {"allow_http": "true"} if isinstance(table, Url) and is_plain_http else None
+    """deltalake has a client of its own. It must reach the endpoint that the listing did, even over plain HTTP."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if not (endpoint and isinstance(table, Url) and table.store.protocol == "s3"):
+        return None
+    return {"AWS_ENDPOINT_URL": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
 
 
 def _equals(column: pa.Field, value: object) -> str:

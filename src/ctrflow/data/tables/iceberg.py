@@ -88,12 +88,13 @@ class IcebergSnapshot(Snapshot):
 
     def batches(self, partition: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
         from pyiceberg.expressions import AlwaysTrue
-        from pyiceberg.io.pyarrow import ArrowScan
+        from pyiceberg.io.pyarrow import ArrowScan, _read_all_delete_files
 
         wanted = self._columns.select(*columns)
         scan = ArrowScan(self._table.metadata, self._table.io, wanted, AlwaysTrue())
         schema = pa.schema([self.schema.field(name) for name in columns])
-        # Given several files, pyiceberg would read them all into memory at once.
+        # The two steps of `to_record_batches`, which would hold whole files in memory.
         for task in self._tasks[partition]:
-            for batch in scan.to_record_batches([task]):
+            deletes = _read_all_delete_files(self._table.io, [task])
+            for batch in scan._record_batches_from_scan_tasks_and_deletes([task], deletes):
                 yield batch.select(columns).cast(schema)

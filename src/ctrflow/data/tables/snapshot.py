@@ -15,6 +15,8 @@ import pyarrow as pa
 from ctrflow.errors import CtrflowError, DataError, UsageError
 from ctrflow.storage.credentials import without_secrets
 from ctrflow.storage.location import Location
+from ctrflow.storage.stores import StoreError
+from ctrflow.storage.url import Url
 
 
 class Snapshot(ABC):
@@ -51,10 +53,10 @@ class Snapshot(ABC):
         except Exception as error:
             cause = without_secrets(str(error)).strip().rstrip(".")
             which = "the table" if version is None else f"version {version}"
-            raise DataError(
-                f"{table}: {cls.format} can't read {which} ({cause}). "
-                "Check the credentials, and that the version has not been vacuumed or expired."
-            ) from None
+            failure = f"{table}: {cls.format} can't read {which} ({cause})."
+            if isinstance(table, Url) and isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+                raise StoreError(f"{failure} Check the credentials and the endpoint.") from None
+            raise DataError(f"{failure} Check that its files are there, and were not vacuumed or expired.") from None
 
 
 def partition_name(values: Iterable[tuple[str, object]]) -> str:
