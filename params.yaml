@@ -80,6 +80,7 @@ encode:
   max_vocabulary: 5000000            # Most values kept for one column; the commonest stay.
   numeric_buckets: auto              # Most buckets for one number.
   keep_negatives: 1.0                # Train on this share of the non-clicks; the export corrects for it.
+  sample_negatives: null             # For a log of clicks alone: {item: [its id, its columns]}.
   warm_start: false                  # Go on from the champion, on the rows newer than its own.
 
 # The network.
@@ -118,7 +119,9 @@ gate:
   max_normalized_entropy: 0.999      # Highest logloss, as a share of the average click rate's.
   max_calibration_error: 0.25        # How far predicted over observed clicks may be from 1, beyond noise.
   min_user_auc: null                 # Lowest per-user AUC. It needs `report.user`.
-  significant: true                  # The AUC must be above 0.5 by three standard errors.
+  min_ndcg: 0.0                      # With sampled negatives: the lowest test NDCG.
+  min_ndcg_over_popularity: 1.0      # The same, as a multiple of that of ranking by popularity.
+  significant: true                  # The AUC must beat 0.5, or the NDCG popularity's, by three standard errors.
   more_labels: {}                    # Own thresholds for data.more_labels: {like: {min_auc: 0.7}}.
 
 # The ONNX file.
@@ -129,6 +132,7 @@ export:
 promote:
   auc_margin: 0.002                  # A challenger must be surely no more than this worse in AUC.
   logloss_margin: 0.005              # The same for logloss, as a share of the champion's.
+  ndcg_margin: 0.05                  # With sampled negatives, in their place: the same for NDCG, as a share.
   calibration_margin: 0.05           # How much further from 1 its predicted over observed may be.
   slices: []                         # Columns in whose common values it must not be clearly worse.
   slice_margin: 0.01                 # Clearly worse: by this share of the slice's logloss.

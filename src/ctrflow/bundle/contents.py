@@ -58,6 +58,23 @@ class Lineage:
         """None if its release had no such setting."""
         return self.settings["data"].get(key)
 
+    @property
+    def samples_negatives(self) -> bool:
+        """Whether it learnt from clicks alone. Its scores then order items, and are no probabilities."""
+        return bool(self.settings.get("encode", {}).get("sample_negatives"))
+
+    @property
+    def caveats(self) -> list[str]:
+        """What anyone who uses its scores should be told."""
+        caveats = []
+        if self.simulated:
+            caveats.append("This model was trained on simulated data.")
+        if self.samples_negatives:
+            caveats.append(
+                "This model learnt from clicks alone: its scores order items, and are not click probabilities."
+            )
+        return caveats
+
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         files = [SourceFile.from_json(file) for file in saved["files"]]

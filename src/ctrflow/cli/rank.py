@@ -71,8 +71,7 @@ def rank(
     with progress("Ranking", unit="users") as advance:
         summary = rank_files(scorer, list_files(users), list_files(items), out, options, run, advance)
 
-    if scorer.bundle.manifest.lineage.simulated:
-        summary.notes.append("This model was trained on simulated data.")
+    summary.notes.extend(scorer.bundle.manifest.lineage.caveats)
     if not keep:
         summary.notes.append("The output names no user or item. Add their columns with --keep.")
     place = "standard output" if out == STANDARD_STREAM else out

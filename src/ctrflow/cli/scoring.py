@@ -91,8 +91,8 @@ def score(
     with progress("Scoring") as advance:
         summary = score_files(scorer, files, out, options, run, advance)
 
-    if scorer.bundle.manifest.lineage.simulated:
-        print("This model was trained on simulated data.", file=sys.stderr)
+    for caveat in scorer.bundle.manifest.lineage.caveats:
+        print(caveat, file=sys.stderr)
     place = "standard output" if out == STANDARD_STREAM else out
     print(*summary.notes, f"Wrote {summary.rows:,} scores to {place}.", sep="\n", file=sys.stderr)
 

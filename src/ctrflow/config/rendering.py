@@ -10,6 +10,7 @@ from ctrflow.config.loading import fields_of, parse_yaml
 from ctrflow.config.sections.data import Clicks, FileFormat, SideTable
 from ctrflow.config.sections.features import OPTIONS
 from ctrflow.config.sections.more_labels import LabelGate, LabelOptions
+from ctrflow.config.sections.negatives import SampleNegatives
 from ctrflow.config.settings import Settings
 
 
@@ -88,6 +89,8 @@ def settings_page() -> str:
             continue
         lines += ["", field.description]
         lines += _kinds() if name == "features" else _table(f"{name}.", _keys(field.annotation))
+        if name == "encode":
+            lines += _table("encode.sample_negatives.", _keys(SampleNegatives))
         if name == "data":
             lines += _table("data.clicks.", _keys(Clicks))
             lines += _table("data.side_tables[].", _keys(SideTable))

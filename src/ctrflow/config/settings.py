@@ -12,6 +12,7 @@ from ctrflow.config.sections.base import Name, Section, setting
 from ctrflow.config.sections.data import Data, Simulator
 from ctrflow.config.sections.features import OPTIONS, AnyFeature, Encode, IdOptions, Past, Reference
 from ctrflow.config.sections.model import Export, Model, Train
+from ctrflow.config.sections.negatives import problems_of_negatives
 from ctrflow.config.sections.operation import Gate, Promote, Ray, Report, Schedule
 from ctrflow.config.sections.rows import Split, Validate
 from ctrflow.errors import suggest
@@ -188,6 +189,7 @@ class Settings(Section):
             problems_of_more_labels(self),
             self._problems_of_split(),
             self._problems_of_names(),
+            problems_of_negatives(self),
         )
         if first := next(problems, None):
             raise ValueError(first)

@@ -49,6 +49,10 @@ _IMPRESSIONS_NAME = re.compile(
     r"((n|num|total|sum|ad)_)?(impressions?|imprs?|imps?|views?|shows?|shown|displays?|exposures?|pv)"
     r"(_(count|cnt|sum|total))?|count|trials|n"
 )
+_USER_NAME = re.compile(r"(user|member|customer|visitor|viewer|cookie|device|account)[_.]?(id|key|hash)?|uid|u_id")
+_ITEM_NAME = re.compile(
+    r"(item|ad|adgroup|creative|banner|video|movie|film|product|article|news|song|track|offer)[_.]?(id|key|hash)?|sku|aid"
+)
 
 
 def _words(name: str) -> str:
@@ -78,6 +82,14 @@ def has_clicks_name(name: str) -> bool:
 
 def has_impressions_name(name: str) -> bool:
     return _IMPRESSIONS_NAME.fullmatch(_words(name)) is not None
+
+
+def has_user_name(name: str) -> bool:
+    return _USER_NAME.fullmatch(plain_name(name)) is not None
+
+
+def has_item_name(name: str) -> bool:
+    return _ITEM_NAME.fullmatch(plain_name(name)) is not None
 
 
 def has_person_name(name: str) -> bool:

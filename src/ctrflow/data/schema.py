@@ -119,6 +119,9 @@ class Schema:
         for name, options in data.more_labels.items():
             columns[name] = Column.of_label(name, options.positive, options.threshold, required=False)
         columns[data.label] = Column.of_label(data.label, data.positive, data.threshold)
+        if settings.encode.sample_negatives and not (data.positive or data.clicks) and data.threshold is None:
+            # In a file with no label, every row is a click.
+            columns[data.label] = replace(columns[data.label], optional=True)
         if data.impressions:
             columns |= {name: Column(name, "count", True) for name in (data.impressions, data.label)}
         tables = [SideTable(table.path, table.key, FileFormat.of(table)) for table in data.side_tables]

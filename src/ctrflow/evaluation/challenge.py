@@ -41,10 +41,12 @@ class Comparison:
 
     champion_metrics: dict[str, float]
     challenger_metrics: dict[str, float]
-    auc_difference: dict[str, float]
-    logloss_difference: dict[str, float]
-    pooled_rows: int | None
+    auc_difference: dict[str, float] | None = None
+    logloss_difference: dict[str, float] | None = None
+    pooled_rows: int | None = None
     """Where the rows of earlier days were needed to decide: how many there were in all."""
+    ndcg_difference: dict[str, float] | None = None
+    """In place of the other two, for models of clicks alone."""
     more_labels: dict[str, "Comparison"] = field(default_factory=dict)
 
 

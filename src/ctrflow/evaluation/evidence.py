@@ -7,16 +7,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Evidence:
-    """Challenger minus champion on some test rows, with standard errors."""
+    """Challenger minus champion on some test rows, with standard errors. Figures that played no part are 0."""
 
     rows: int
-    auc: float
-    auc_error: float
-    logloss: float
+    auc: float = 0.0
+    auc_error: float = 0.0
+    logloss: float = 0.0
     """As a share of the champion's logloss."""
-    logloss_error: float
+    logloss_error: float = 0.0
     until: int | None = None
     """The time of the newest row. A later contest counts only newer ones."""
+    ndcg: float = 0.0
+    ndcg_error: float = 0.0
 
 
 def pool(parts: Sequence[Evidence]) -> Evidence:
@@ -28,4 +30,6 @@ def pool(parts: Sequence[Evidence]) -> Evidence:
         auc_error=math.hypot(*(part.rows * part.auc_error for part in parts)) / rows,
         logloss=sum(part.rows * part.logloss for part in parts) / rows,
         logloss_error=math.hypot(*(part.rows * part.logloss_error for part in parts)) / rows,
+        ndcg=sum(part.rows * part.ndcg for part in parts) / rows,
+        ndcg_error=math.hypot(*(part.rows * part.ndcg_error for part in parts)) / rows,
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ctrflow.config.sections.operation import Gate
 from ctrflow.evaluation.as_served import WITHOUT_POSITION
 from ctrflow.evaluation.by_label import MORE_LABELS, Figures
+from ctrflow.evaluation.top_k import top_k_objections
 
 STANDARD_ERRORS = 3
 FEW_CLICKS = 100
@@ -46,6 +47,10 @@ def _objections(figures: Figures, gate: Gate, wording: _Wording) -> list[str]:
     logloss = values["logloss"]
     if gate.max_logloss is not None and not logloss <= gate.max_logloss:
         reasons.append(f"Logloss {logloss:.4f} is above {section}.max_logloss, {gate.max_logloss}.")
+
+    if "ndcg" in values:
+        # Scores learnt from clicks alone are no probabilities, so their calibration is not judged.
+        return [*top_k_objections(values, gate, STANDARD_ERRORS), *reasons]
 
     entropy = values["normalized_entropy"]
     if not entropy <= gate.max_normalized_entropy:

@@ -67,6 +67,10 @@ class Dataset:
     """The column that makes the rows counts."""
     piece_size: float = 1.0
     """A training row of counts is cut into equal pieces of about this many impressions."""
+    item: str | None = None
+    """In a log of clicks alone, the item's id. Only the clicks that have one are used."""
+    items: pl.DataFrame | None = None
+    """Each item's own columns. They replace a row's, or an old price would tell a click from a sampled item."""
 
     @property
     def logit_offset(self) -> float:
@@ -105,6 +109,10 @@ class Dataset:
             start += part.rows
         rows = pl.concat(frames)
         split = np.concatenate(splits)
+        if self.item:
+            split[(rows[self.label].eq(0) | rows[self.item].is_null()).to_numpy()] = UNUSED
+        if self.items is not None:
+            rows = rows.with_columns(rows.select(self.item).join(self.items, self.item, "left", maintain_order="left"))
         if self.impressions:
             split[rows[self.impressions].to_numpy() == 0] = UNUSED
         if self.keep_negatives < 1:
@@ -148,22 +156,25 @@ class Dataset:
         return one_piece[np.arange(len(rows)).repeat(pieces)]
 
     def allocate(self, sizes: Array, layout: Layout) -> None:
-        label_axis = (1 + len(self.more_labels),) if self.more_labels else ()
         for split, rows in zip(SPLITS, sizes.tolist(), strict=True):
-            (self.folder / split).mkdir()
-            arrays = {
-                "ids": ("i4", (rows, layout.slots)),
-                "values": ("f4", (rows, layout.value_columns)),
-                "labels": ("f4" if self.impressions else "i1", (rows, *label_axis)),
-                "weights": ("f4", (rows,)),
-            }
-            for name, (dtype, shape) in arrays.items():
-                np.lib.format.open_memmap(self.folder / split / f"{name}.npy", "w+", dtype, shape)
+            self.allocate_split(split, rows, layout)
+
+    def allocate_split(self, split: str, rows: int, layout: Layout) -> None:
+        (self.folder / split).mkdir()
+        label_axis = (1 + len(self.more_labels),) if self.more_labels else ()
+        arrays = {
+            "ids": ("i4", (rows, layout.slots)),
+            "values": ("f4", (rows, layout.value_columns)),
+            "labels": ("f4" if self.impressions else "i1", (rows, *label_axis)),
+            "weights": ("f4", (rows,)),
+        }
+        for name, (dtype, shape) in arrays.items():
+            np.lib.format.open_memmap(self.folder / split / f"{name}.npy", "w+", dtype, shape)
 
     def write(self, task: tuple[int, Shard, Array]) -> Array:
         """The second pass: encode a shard at its offset in each split's arrays. Returns each split's histogram."""
         number, shard, offsets = task
-        encoder = _shared_encoder(self.folder, (self.folder / DESCRIPTION).stat().st_mtime_ns, self.text_cache)
+        encoder = shared_encoder(self.folder, self.text_cache)
         loaded = self.load(number, shard)
         histogram = Histogram(encoder.layout)
         histograms = np.stack([histogram.empty() for _ in SPLITS])
@@ -181,7 +192,7 @@ class Dataset:
                 examples = Examples(ids, values, *self._labels_and_weights(block, split))
                 histograms[split] += histogram.count(ids, values)
                 for name, array in vars(examples).items():
-                    _write_at(folder / f"{name}.npy", offset, array)
+                    write_at(folder / f"{name}.npy", offset, array)
                 offset += len(block)
         return histograms
 
@@ -193,15 +204,19 @@ class Dataset:
         return with_more_labels(labels, rows, self.more_labels), weights.astype(np.float32)
 
 
-@lru_cache(maxsize=1)
-def _shared_encoder(folder: Path, version: int, text_cache: Path) -> Encoder:
+def shared_encoder(folder: Path, text_cache: Path) -> Encoder:
     """One copy for each process, however many shards it encodes."""
+    return _cached_encoder(folder, (folder / DESCRIPTION).stat().st_mtime_ns, text_cache)
+
+
+@lru_cache(maxsize=1)
+def _cached_encoder(folder: Path, version: int, text_cache: Path) -> Encoder:
     encoder = Encoder.load(folder)
     encoder.use_text_cache(text_cache)
     return encoder
 
 
-def _write_at(path: Path, offset: int, rows: Array) -> None:
+def write_at(path: Path, offset: int, rows: Array) -> None:
     # Not through a map: there a full disk is a bus error, and written pages count as our memory.
     with path.open("r+b") as file:
         np.lib.format.read_magic(file)

@@ -16,6 +16,7 @@ from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.click_sample import ClickSample
 from ctrflow.onboarding.counts_proposal import as_outcome, find_counts
 from ctrflow.onboarding.file_settings import guess_and_sample
+from ctrflow.onboarding.negatives_proposal import MODEL, may_have_no_label, propose_item
 from ctrflow.onboarding.past_proposal import Log, propose_past
 from ctrflow.onboarding.proposal import as_position, propose
 from ctrflow.onboarding.sample import Sample, sample_files
@@ -51,7 +52,10 @@ class Draft:
             raise DataError(f"{source}: the file has no rows.")
         data |= sample.settings
         click_sample = self._sample_clicks(sample, root) if data.get("clicks") else None
-        if not click_sample and not self._settle_counts(sample, source):
+        has_no_label = not click_sample and self._has_no_label(sample, source, given)
+        if has_no_label:
+            data["label"] = "click"
+        elif not click_sample and not self._settle_counts(sample, source):
             self._settle_label(sample, source)
         if labels := data.get("more_labels"):
             data["more_labels"] = {
@@ -66,6 +70,9 @@ class Draft:
         for table in checked.side_tables:
             self._propose(sample_files([root / table.path], Request(FileFormat.of(table), [table.key], "")), given)
         self._propose_position(sample, given)
+        has_clicks_alone = has_no_label or (not click_sample and not data.get("impressions") and labels.min() == 1)
+        if _given_negatives(given) or (has_clicks_alone and "sample_negatives" not in given.get("encode", {})):
+            self._propose_negatives(sample, given)
         if data.get("time"):
             self._use_as_time(data["time"])
         is_random = given.get("split", {}).get("method") == "random"
@@ -136,6 +143,34 @@ class Draft:
         """Beside a label of 0 and 1, columns of clicks and impressions are features, such as an ad's totals."""
         named = match_names(LABEL_NAMES, list(sample.cells), source).values()
         return any(sample.text(name).n_unique() == 2 for name in named)
+
+    def _has_no_label(self, sample: Sample, source: str, given: dict[str, Any]) -> bool:
+        """Whether every row is a click, with no column to say so."""
+        if self.raw["data"].keys() & {"label", "impressions", "positive", "threshold"}:
+            return False
+        if match_names(LABEL_NAMES, list(sample.cells), source):
+            return False
+        return bool(_given_negatives(given)) or may_have_no_label(sample)
+
+    def _propose_negatives(self, sample: Sample, given: dict[str, Any]) -> None:
+        features = self.raw["features"]
+        kinds = {name: _given_kind(given, name) or features[name]["kind"] for name in sample.cells if name in features}
+        own = _given_negatives(given).get("item")
+        found = propose_item(sample, kinds, str(own[0]) if isinstance(own, list) and own else None)
+        if not found:
+            return
+        time = self.raw["data"].get("time")
+        columns = own or [name for name in found if name != time]
+        self.raw["encode"] = {"sample_negatives": {"item": columns}}
+        self.raw["model"] = dict(MODEL)
+        for name in (name for name, kind in kinds.items() if kind == "position"):
+            features[name] = {"kind": "ignore"}
+            self.reasons[name] = "a position, which a sampled item does not have"
+        self.notes.append(
+            f"The model learns from clicks alone, against other items drawn at random. The item is '{columns[0]}'"
+            + (f", with its own {', '.join(map(str, columns[1:]))}" if columns[1:] else "")
+            + " (encode.sample_negatives). Its scores will rank items, and will not be click probabilities."
+        )
 
     def _settle_label(self, sample: Sample, source: str) -> None:
         data = self.raw["data"]
@@ -217,6 +252,8 @@ class Draft:
         data = self.raw["data"]
         if data.get("impressions"):
             return (sample.convert(data["label"], "count")[0] > 0).cast(pl.Int8)
+        if data["label"] not in sample.cells:
+            return pl.repeat(1, max(map(len, sample.cells.values())), dtype=pl.Int8, eager=True)
         positive = data.get("positive")
         if positive is not None:
             positive = list(map(str, positive if isinstance(positive, list) else [positive]))
@@ -234,6 +271,8 @@ class Draft:
         # A column that only some of the sampled files have can't be lined up with the others.
         whole = pl.DataFrame([column for column in keys if len(column) == len(labels)])
         for name, proposal in propose_past(Log(self._seconds(sample, data["time"]), labels, whole, ids)).items():
+            if proposal.kind == "rate" and "sample_negatives" in self.raw.get("encode", {}):
+                continue  # With clicks alone there is no click rate.
             if name not in sample.cells and name not in features:
                 features[name] = {"kind": proposal.kind, **proposal.options}
                 self.reasons[name] = proposal.reason
@@ -248,6 +287,12 @@ def _words_in(settings: Any) -> Iterator[str]:
             yield from _words_in(inner)
     else:
         yield str(settings)
+
+
+def _given_negatives(given: dict[str, Any]) -> dict[str, Any]:
+    encode = given.get("encode")
+    negatives = encode.get("sample_negatives") if isinstance(encode, dict) else None
+    return negatives if isinstance(negatives, dict) else {}
 
 
 def _given_kind(given: dict[str, Any], name: str) -> Any:

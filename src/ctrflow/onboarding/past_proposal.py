@@ -1,18 +1,13 @@
 """Propose rates and a history, where a log has times and ids that come back."""
 
-import re
 from dataclasses import dataclass
 
 import polars as pl
 
-from ctrflow.data.names import plain_name
+from ctrflow.data.names import has_item_name, has_user_name
 from ctrflow.data.times import DAY
 from ctrflow.onboarding.proposal import Proposal
 
-_USER = re.compile(r"(user|member|customer|visitor|viewer|cookie|device|account)[_.]?(id|key|hash)?|uid|u_id")
-_ITEM = re.compile(
-    r"(item|ad|adgroup|creative|banner|video|movie|film|product|article|news|song|track|offer)[_.]?(id|key|hash)?|sku|aid"
-)
 # With fewer values, each has so many rows that its own vector says all that a rate would.
 LEAST_IDS = 50
 LEAST_DAYS = 3
@@ -62,8 +57,8 @@ def _user_and_item(log: Log) -> tuple[str | None, str | None]:
     counts = {name: log.keys[name].n_unique() for name in log.keys.columns if name in log.categorical}
     ids = sorted((name for name, count in counts.items() if count >= LEAST_IDS), key=lambda name: -counts[name])
     ids = [name for name in ids if log.repeated_share(name) >= LEAST_REPEATED_SHARE]
-    user = next((name for name in ids if _USER.fullmatch(plain_name(name))), None)
-    item = next((name for name in ids if _ITEM.fullmatch(plain_name(name))), None)
+    user = next(filter(has_user_name, ids), None)
+    item = next(filter(has_item_name, ids), None)
 
     def other_than(known: str | None) -> str | None:
         return next((name for name in ids if not known or (name != known and not log.is_fixed_by(name, known))), None)

@@ -42,7 +42,7 @@ class _LenientReader(Reader):
         return reader
 
     def match(self, names: list[str], source: str, keep: Sequence[str] = ()) -> dict[str, str]:
-        required = [column.name for column in self.schema.columns if column.required]
+        required = [column.name for column in self.schema.columns if column.required and not column.optional]
         keys = [join.key for join in self.joins]
         found = self._needing([*required, *keys]).match(names, source, keep)
         joined = {name for join in self.joins for name in join.rows.columns}
@@ -156,7 +156,9 @@ class Parser:
             for column in self.reader.schema.columns
             if rows[column.name].null_count() == len(rows)
         ]
-        return rows.with_columns(empty).with_columns(pl.col(pl.Float64).fill_nan(None))
+        rows = rows.with_columns(empty).with_columns(pl.col(pl.Float64).fill_nan(None))
+        # Only a log of clicks alone may lack its label.
+        return rows.with_columns(pl.col(self.reader.schema.label).fill_null(1))
 
     def _hashes(self, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
         hidden_from_model = {self.time, *self.reader.schema.names("extra")}

@@ -68,7 +68,7 @@ def inherited(choices: Choices) -> Choices:
     return {
         key: value
         for key, value in without_paths(choices).items()
-        if key in (_SOURCE, _FEATURE_ORDER, "encode.keep_negatives")
+        if key in (_SOURCE, _FEATURE_ORDER, "encode.keep_negatives", "encode.sample_negatives")
         or (key.startswith(("features.", "model.", "data.")) and key not in _READING)
     }
 

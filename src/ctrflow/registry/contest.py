@@ -25,7 +25,7 @@ OVERRIDE = "`ctrflow promote` overrides this."
 _TARGET = ("label", "positive", "threshold")
 
 
-def _precedence(champion: Lineage, challenger: Lineage) -> list[str] | None:
+def precedence(champion: Lineage, challenger: Lineage) -> list[str] | None:
     """The objections, where the two lineages alone settle it."""
     if champion.simulated and not challenger.simulated:
         return []
@@ -41,6 +41,8 @@ def _precedence(champion: Lineage, challenger: Lineage) -> list[str] | None:
             ]
     if objection := other_labels_objection(champion, challenger):
         return [f"{objection} {OVERRIDE}"]
+    if champion.samples_negatives != challenger.samples_negatives:
+        return [f"Only one of the two has encode.sample_negatives, so their scores differ in meaning. {OVERRIDE}"]
     old_cuts = champion.splitter.cuts
     new_cuts = challenger.splitter.cuts
     if old_cuts and new_cuts and new_cuts[-1] < old_cuts[-1]:
@@ -58,6 +60,12 @@ def _unknown_to_tables(champion: Scorer, rows: pl.DataFrame, time: str | None) -
     return (rows[time] >= encoder.past_until).to_numpy()
 
 
+def unseen_by_champion(champion: Scorer, challenger: Scorer, rows: pl.DataFrame, time: str | None) -> Array:
+    """Which of the challenger's test rows neither the champion's weights nor its tables have learnt."""
+    unseen = unseen_by(champion.bundle.manifest.lineage, rows, time, challenger.bundle.manifest.lineage)
+    return np.asarray(unseen & _unknown_to_tables(champion, rows, time))
+
+
 def contest(
     champion: Scorer,
     challenger: Scorer,
@@ -70,7 +78,7 @@ def contest(
     """`blocks` are the test rows as read, and `test` is the same rows encoded."""
     champion_lineage = champion.bundle.manifest.lineage
     challenger_lineage = challenger.bundle.manifest.lineage
-    if (settled := _precedence(champion_lineage, challenger_lineage)) is not None:
+    if (settled := precedence(champion_lineage, challenger_lineage)) is not None:
         return Verdict(settled)
 
     # A refit has learnt its own test rows, so both sides play with their weights from before it.
@@ -78,7 +86,7 @@ def contest(
     challenger_model = OnnxModel(challenger.bundle.judged_model())
 
     def score(rows: pl.DataFrame) -> pl.DataFrame:
-        unseen = unseen_by(champion_lineage, rows, time, challenger_lineage) & _unknown_to_tables(champion, rows, time)
+        unseen = unseen_by_champion(champion, challenger, rows, time)
         columns: dict[str, Any] = {
             "champion": champion_model.probabilities(*champion.encoder.encode(champion.reader.conform(rows))),
             "challenger": challenger_model.probabilities(*challenger.encoder.encode(rows)),

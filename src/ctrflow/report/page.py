@@ -83,9 +83,11 @@ def _trend_plot(over_time: Trend) -> str | None:
 
 
 def _template() -> "Template":
-    from jinja2 import Environment
+    from jinja2 import Environment, FileSystemLoader
 
-    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATE.parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters["fixed"] = lambda value, spec=".4f": "n/a" if value is None else format(value, spec)
     return environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
 

@@ -15,6 +15,7 @@ from ctrflow.bundle.contents import Lineage
 from ctrflow.data.counts import labels_and_weights
 from ctrflow.data.schema import Column
 from ctrflow.data.splits import TEST
+from ctrflow.errors import UsageError
 from ctrflow.evaluation.as_served import measure_model, without_position
 from ctrflow.evaluation.by_label import MORE_LABELS, Figures
 from ctrflow.layout import Array, Examples
@@ -42,6 +43,11 @@ class Truth:
     @classmethod
     def of(cls, lineage: Lineage) -> Self:
         """As the model's own test rows were read."""
+        if lineage.samples_negatives:
+            raise UsageError(
+                "A model with encode.sample_negatives is judged by ranking its whole catalogue, which only the "
+                "pipeline does. Add the clicks to the log or give them as data.test, and run `dvc repro`."
+            )
         setting = lineage.data_setting
         if impressions := setting("impressions"):
             return cls(Column(setting("label"), "count", True), None, 1.0, Column(impressions, "count", True))

@@ -112,8 +112,8 @@ class Follower:
         scorer = publication.load(self._runtime)
         if self._options.log:
             check_loggable(scorer)
-        if scorer.bundle.manifest.lineage.simulated:
-            logger.warning("Version %s was trained on simulated data.", publication.version)
+        for caveat in scorer.bundle.manifest.lineage.caveats:
+            logger.warning("Version %s: %s", publication.version, caveat)
         if stale := stale_tables(scorer.encoder, scorer.bundle.manifest):
             logger.warning("Version %s: %s", publication.version, stale)
         # The original may have been replaced since it was opened. What counts is what was copied.

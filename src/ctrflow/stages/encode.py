@@ -22,6 +22,7 @@ from ctrflow.features.fitting import chosen, fit_encoder, planned_features
 from ctrflow.files import atomic, read_json, remove, write_json
 from ctrflow.layout import Array, Layout
 from ctrflow.more_labels import more_labels_of
+from ctrflow.negatives.encoding import ClickLog
 from ctrflow.past.folder import PastFolder
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.label_rates import weighted_labels
@@ -46,7 +47,7 @@ def _warm_start(project: Project, splitter: Splitter) -> tuple[str | None, int |
 
 def _refuse_thin_splits(by_label: Array, inputs: RunInputs) -> None:
     for split, (others, clicks) in zip(SPLITS, by_label, strict=True):
-        if min(others, clicks) < LEAST_OF_A_CLASS:
+        if clicks < LEAST_OF_A_CLASS or (others < LEAST_OF_A_CLASS and not inputs.settings.encode.sample_negatives):
             raise DataError(
                 f"{describe(inputs.in_use)}: too few rows or clicks to learn from. "
                 f"In column '{inputs.schema.label}', the {split} "
@@ -122,9 +123,15 @@ def _encode(project: Project, folder: Path) -> EncodedInfo:
         piece_size=_piece_size(inputs),
     )
     dataset.number_repeats(inputs.shards)
+    click_log = None
+    if negatives := settings.encode.sample_negatives:
+        click_log = ClickLog(settings, negatives, inputs.shards, inputs.reader.joins, mapper(settings))
+        dataset = click_log.with_catalogue(dataset)
     counted, layout, schema = _fit(inputs, dataset, warm=parent is not None)
     sizes = np.array([shard.sizes for shard in counted])
     histograms = _write_arrays(inputs, dataset, layout, sizes)
+    if click_log:
+        click_log.complete(dataset, schema)
     remove(dataset.occurrence_folder)
     training_rows = sum(shard.training_rows for shard in counted)
     return EncodedInfo(

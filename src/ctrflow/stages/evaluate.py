@@ -14,11 +14,16 @@ from ctrflow.evaluation.challenge import slices
 from ctrflow.evaluation.curves import curves, per_user_auc
 from ctrflow.evaluation.intervals import auc_estimate, logloss_estimate, thinning
 from ctrflow.evaluation.metrics import impressions, measure
-from ctrflow.features.dataset import held_out_rows
+from ctrflow.evaluation.top_k import top_k_summary
+from ctrflow.features.dataset import held_out_rows, shared_encoder
 from ctrflow.features.encoder import layout_of, read_features
 from ctrflow.files import read_json, write_json
 from ctrflow.layout import Array, Examples
 from ctrflow.more_labels import CLICK, MoreLabel, MoreLabels, judged_rows
+from ctrflow.negatives.catalogue import Sampling
+from ctrflow.negatives.rankings import Rankings
+from ctrflow.negatives.sampler import sides_of
+from ctrflow.pipeline.summaries import EncodedInfo
 from ctrflow.training.architecture import find_models_in
 from ctrflow.training.trained import Trained, weights_hash
 
@@ -72,6 +77,20 @@ def _in_words(figures: dict[str, float]) -> str:
     )
 
 
+def _top_k_figures(project: Project, model: Trained) -> dict[str, float]:
+    """Only a model of clicks alone has these."""
+    sampling = Sampling.load(project.encoded)
+    if not sampling:
+        return {}
+    rankings = Rankings.load(project.encoded, sampling)
+    sides = sides_of(shared_encoder(project.encoded, project.texts), EncodedInfo.load(project.encoded).schema, sampling)
+
+    def logits(ids: Array, values: Array) -> Array:
+        return model.logits(Examples(ids, values, np.zeros(len(ids)), np.ones(len(ids))))
+
+    return rankings.figures(rankings.by_model(sides, logits))
+
+
 def run(project: Project) -> None:
     test = Examples.map(project.encoded / "test")
     find_models_in(project.source)
@@ -82,7 +101,7 @@ def run(project: Project) -> None:
         file.flush()
         scores = np.asarray(np.memmap(file, np.float32, "r")).reshape(test.label_columns.shape)
     served = scores_as_served(model.layout, test, model.probabilities)
-    figures = measure_model(test, scores, served, model.more_labels)
+    figures = measure_model(test, scores, served, model.more_labels) | _top_k_figures(project, model)
     every = thinning(len(test))
     sample = test.clicks[every], scores[every, CLICK], test.weights[every]
     write_json(project.report("metrics"), figures | {"simulated": read_json(project.validated)["simulated"]})
@@ -93,7 +112,7 @@ def run(project: Project) -> None:
         label.name: _label_details(project, test, scores, label, model.more_labels) for label in model.more_labels
     }
     write_json(project.report("evaluation"), details)
-    logger.info(f"Test {_in_words(figures)}.")
+    logger.info(top_k_summary(figures) if "ndcg" in figures else f"Test {_in_words(figures)}.")
     for name, own in figures.get(MORE_LABELS, {}).items():
         logger.info(f"For {name}: {_in_words(own)}.")
     if model.layout.has_position:

@@ -23,6 +23,8 @@ from ctrflow.features.encoder import encoder_files, layout_of, read_features
 from ctrflow.files import atomic, fingerprint, read_json_or, write_json
 from ctrflow.layout import Examples
 from ctrflow.machine import ordered_map, worker_threads
+from ctrflow.negatives.catalogue import Sampling
+from ctrflow.negatives.rankings import Rankings
 from ctrflow.pipeline.pins import Pins
 from ctrflow.pipeline.run_inputs import read_inputs
 from ctrflow.pipeline.summaries import EncodedInfo, Validated
@@ -122,6 +124,9 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
         more_labels=model.more_labels,
     )
     parity = _parity(project, model, Scorer(Bundle(folder, asdict(manifest))), test)
+    sampling = Sampling.load(project.encoded)
+    if sampling:
+        train = valid  # int8 needs the range of negatives too, which the training rows lack.
     rounding: dict[str, Any] = {"precision": "float32"}
     if project.settings.export.precision == "auto":
         rounding = try_int8(model, network, folder, train, valid)
@@ -133,6 +138,9 @@ def write_bundle(project: Project, folder: Path) -> ExportReport:
         judged = _write_judged(Trained.load(project.weights, layout), folder / JUDGED, test)
         scorer.model = OnnxModel(folder / JUDGED / MODEL)
     metrics = _test_figures(project, scorer, test)
+    if sampling:
+        rankings = Rankings.load(project.encoded, sampling)
+        metrics |= rankings.figures(rankings.by_bundle(scorer, scorer.model))
     id_forms = hashed_forms(scorer.encoder.features, next(held_out_rows(project.encoded, "test")))
     manifest = replace(manifest, precision=rounding["precision"], metrics=metrics, id_forms=id_forms, judged=judged)
     seal(folder, asdict(manifest))
@@ -150,5 +158,7 @@ def run(project: Project) -> None:
         if reasons := objections(report.metrics, project.settings.gate):
             raise reject([f"As exported: {reason}" for reason in reasons])
     write_json(project.report("export"), asdict(report))
-    whose = "before it also learnt the newest rows, its test AUC was" if report.refitted else "its test AUC is"
-    logger.info(f"Exported models/candidate in {report.precision}; {whose} {report.metrics['auc']:.4f}.")
+    figure = "ndcg" if "ndcg" in report.metrics else "auc"
+    test = f"its test {figure.upper()}"
+    whose = f"before it also learnt the newest rows, {test} was" if report.refitted else f"{test} is"
+    logger.info(f"Exported models/candidate in {report.precision}; {whose} {report.metrics[figure]:.4f}.")

@@ -35,6 +35,9 @@ def _contest(project: Project, registry: Registry, candidate: Bundle, version: V
     from ctrflow.evaluation.challenge import Verdict
     from ctrflow.features.dataset import held_out_rows
     from ctrflow.layout import Examples
+    from ctrflow.negatives.catalogue import Sampling
+    from ctrflow.negatives.contest import contest_by_ndcg
+    from ctrflow.negatives.rankings import Rankings
     from ctrflow.pipeline.summaries import EncodedInfo
     from ctrflow.registry.contest import OVERRIDE, contest
     from ctrflow.scoring.scorer import Scorer
@@ -53,6 +56,15 @@ def _contest(project: Project, registry: Registry, candidate: Bundle, version: V
     challenger = Scorer(candidate)
     for scorer in (champion, challenger):
         scorer.encoder.use_text_cache(project.texts)
+    if sampling := Sampling.load(project.encoded):
+        return contest_by_ndcg(
+            champion,
+            Scorer(candidate),
+            Rankings.load(project.encoded, sampling),
+            project.settings.promote,
+            project.settings.data.time,
+            earlier_evidence(registry, version),
+        )
     return contest(
         champion,
         challenger,

@@ -8,9 +8,12 @@ from typing import Any
 
 from ctrflow.config.project import Project
 from ctrflow.evaluation.by_label import MORE_LABELS
+from ctrflow.features.dataset import shared_encoder
 from ctrflow.features.encoder import encoder_files, layout_of, read_features
 from ctrflow.files import atomic, file_hash, fingerprint, remove, write_json
 from ctrflow.layout import Examples
+from ctrflow.negatives.catalogue import Sampling
+from ctrflow.negatives.sampler import Sampler
 from ctrflow.pipeline.summaries import ENCODED_INFO, EncodedInfo
 from ctrflow.training.architecture import find_models_in
 from ctrflow.training.loop import Job
@@ -29,6 +32,9 @@ def load_job(
 ) -> Job:
     find_models_in(project.source)
     info = EncodedInfo.load(project.encoded)
+    negatives = None
+    if sampling := Sampling.load(project.encoded):
+        negatives = Sampler(project.encoded, shared_encoder(project.encoded, project.texts), info.schema, sampling)
     parent = None
     if warm and info.parent:
         parent = Trained.load(project.parent, layout_of(read_features(project.parent)))
@@ -44,6 +50,7 @@ def load_job(
         checkpoints=checkpoints,
         checkpoint_seconds=project.settings.train.checkpoint_seconds,
         group=group or ProcessGroup(),
+        negatives=negatives,
         more_labels=info.more_labels,
     )
 

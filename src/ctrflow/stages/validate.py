@@ -36,6 +36,8 @@ LINES_SHOWN = 10
 
 def run(project: Project) -> None:
     rules = project.settings.validation
+    if project.settings.encode.sample_negatives:
+        rules = rules.model_copy(update={"max_click_rate": 1.0})
     inputs = RunInputs(project)
     schema = inputs.schema
     expectations = [parse_expectation(entry, schema) for entry in rules.expectations]
@@ -60,7 +62,12 @@ def run(project: Project) -> None:
         check_copies(inputs, splitter, repeats),
         feed,
     ]
-    notes = [*_stray_notes(inputs), *_duplicate_notes(splitter, repeats), *notes_on_given(project.settings.data, files)]
+    notes = [
+        *_clicks_alone_notes(inputs),
+        *_stray_notes(inputs),
+        *_duplicate_notes(splitter, repeats),
+        *notes_on_given(project.settings.data, files),
+    ]
     if joined:
         notes = [*joined.notes(), *notes]
     validated = Validated(project.settings.data.path is None, _entries(files), splitter, inputs.click_files)
@@ -92,6 +99,13 @@ def _gather_rejects(project: Project, files: list[ParsedFile]) -> None:
             for file in rejected:
                 with (file.folder / REJECTS).open("rb") as lines:
                     shutil.copyfileobj(lines, gathered)
+
+
+def _clicks_alone_notes(inputs: RunInputs) -> list[str]:
+    non_clicks = sum(file.summary.rows - file.summary.clicks for file in inputs.in_use)
+    if not inputs.settings.encode.sample_negatives or not non_clicks:
+        return []
+    return [f"{non_clicks:,} rows have no click. They are left out, since encode.sample_negatives is set."]
 
 
 def _stray_notes(inputs: RunInputs) -> list[str]:

@@ -16,6 +16,7 @@ from torch import Tensor
 from ctrflow.evaluation.metrics import are_counts
 from ctrflow.layout import UNKNOWN, Array, Examples, Layout
 from ctrflow.machine import ordered_map
+from ctrflow.training.negatives import Negatives
 from ctrflow.training.recipe import Recipe
 
 RUN_ROWS = 16
@@ -39,16 +40,27 @@ class Batch(NamedTuple):
 class Batches:
     """Every batch is full: the last is topped up from its window's start. The workers of a group split each."""
 
-    def __init__(self, examples: Examples, layout: Layout, recipe: Recipe, rank: int = 0, workers: int = 1) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        layout: Layout,
+        recipe: Recipe,
+        rank: int = 0,
+        workers: int = 1,
+        negatives: Negatives | None = None,
+    ) -> None:
+        """With `negatives`, the sizes count clicks, and a batch has each click's negatives too."""
         self.examples = examples
         self.recipe = recipe
         self.rank = rank
         self.workers = workers
+        self.negatives = negatives
+        self._group = 1 + negatives.per_click if negatives else 1
         # Batch norm needs two rows.
         self.worker_size = max(2, math.ceil(min(recipe.batch_size, len(examples)) / workers))
         self.size = self.worker_size * workers
         self.steps = math.ceil(len(examples) / self.size)
-        self._window_steps = max(1, min(WINDOW_ROWS, WINDOW_CELLS // layout.row_cells) // self.size)
+        self._window_steps = max(1, min(WINDOW_ROWS, WINDOW_CELLS // layout.row_cells) // self._group // self.size)
         fields = [layout.fields[field] for field in layout.slot_field]
         self._id_slots = np.flatnonzero([field.kind in ("categorical", "multi") for field in fields])
         self._unknown = np.array([field.start + UNKNOWN for field in fields])
@@ -66,6 +78,10 @@ class Batches:
         steps = math.ceil(len(rows) / self.size)
         rows = np.resize(rng.permutation(rows), (steps, self.workers, self.worker_size))
         window = self.examples[rows[:, self.rank].ravel()]
+        if self.negatives:
+            window = self.negatives.beside(
+                window, np.random.default_rng([self.recipe.seed, epoch, first_step, 1 + self.rank])
+            )
         if count := rng.binomial(len(window) * len(self._id_slots), UNKNOWN_SHARE):
             slots = rng.choice(self._id_slots, count)
             window.ids[rng.integers(len(window), size=count), slots] = self._unknown[slots]
@@ -86,13 +102,14 @@ class Batches:
     def starting_at(self, step: int) -> Iterator[Batch]:
         """The next windows are read on other threads meanwhile."""
         skipped_steps = step % self.steps % self._window_steps
+        rows = self.worker_size * self._group
         on_cpu = self.recipe.device == "cpu"
         for window in ordered_map(lambda load: load(), self._windows(step), 1 if on_cpu else 6):
             if not on_cpu:
                 for tensor in window:
                     tensor.record_stream(torch.cuda.current_stream())
-            for start in range(skipped_steps * self.worker_size, len(window.ids), self.worker_size):
-                yield Batch(*(tensor[start : start + self.worker_size] for tensor in window))
+            for start in range(skipped_steps * rows, len(window.ids), rows):
+                yield Batch(*(tensor[start : start + rows] for tensor in window))
             skipped_steps = 0
 
 

@@ -24,6 +24,7 @@ from ctrflow.training.architecture import Architecture
 from ctrflow.training.batches import Batch, Batches
 from ctrflow.training.learner import Learner
 from ctrflow.training.losses import Loss
+from ctrflow.training.negatives import Negatives
 from ctrflow.training.process_group import ProcessGroup
 from ctrflow.training.recipe import Recipe
 from ctrflow.training.trained import Trained
@@ -61,6 +62,15 @@ class Job:
     checkpoint_seconds: float = 60.0
     group: ProcessGroup = field(default_factory=ProcessGroup)
     more_labels: MoreLabels = ()
+    negatives: Negatives | None = None
+    """If `train` holds clicks alone."""
+
+    def sample(self, rows: int) -> Examples:
+        """About this many rows, as batches have them."""
+        if not self.negatives:
+            return self.train.spread(rows)
+        clicks = self.train.spread(math.ceil(rows / (1 + self.negatives.per_click)))
+        return self.negatives.beside(clicks, np.random.default_rng(0))
 
     @property
     def labels(self) -> int:
@@ -110,8 +120,9 @@ class Run:
         self.state = RunState()
         self.valid = job.valid.spread(VALIDATION_ROWS)
         loss = Loss(job.more_labels, job.logit_offset)
-        self.learner = Learner(job.layout, architecture, recipe, loss.base_rates(job.train), job.group, loss)
-        self.batches = Batches(job.train, job.layout, recipe, job.group.rank, job.group.workers)
+        base_rates = loss.base_rates(job.sample(BATCH_NORM_ROWS) if job.negatives else job.train)
+        self.learner = Learner(job.layout, architecture, recipe, base_rates, job.group, loss)
+        self.batches = Batches(job.train, job.layout, recipe, job.group.rank, job.group.workers, job.negatives)
         self.best_table = torch.empty_like(self.learner.average_table)
         self.best_network: dict[str, torch.Tensor] = {}
 
@@ -199,7 +210,7 @@ class Run:
         """Judge the averaged weights as they would ship, and keep them if they are the best so far."""
         state, learner, group = self.state, self.learner, self.job.group
         epoch = state.step / self.batches.steps
-        learner.measure_batch_norm(self.job.train.spread(BATCH_NORM_ROWS))
+        learner.measure_batch_norm(self.job.sample(BATCH_NORM_ROWS))
         logits = learner.predict(self.valid)
         train_logloss = self._train_logloss()
         if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):

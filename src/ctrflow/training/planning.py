@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from ctrflow.config.sections.model import Model, Train
@@ -14,6 +15,7 @@ from ctrflow.training.recipe import CPU_HAS_BFLOAT16, Recipe
 
 # A search holds several copies of the table.
 MOST_TABLE_ROWS_TO_SEARCH = 2_000_000
+STEPS_PER_EPOCH_OF_CLICKS = 450
 MODEL_KEYS = tuple(setting.name for setting in fields(Architecture))
 
 
@@ -52,14 +54,28 @@ def _by_rules(rows: int, has_rates: bool) -> Plan:
     return Plan(Architecture(dropout=round(0.15 * (1 - size), 3), batch_norm=True), recipe)
 
 
+def _for_clicks_alone(clicks: int) -> Plan:
+    """All that such a model knows is in the ids' vectors, so they learn faster and shrink less."""
+    recipe = Recipe(
+        batch_size=int(np.clip(2 ** round(math.log2(clicks / STEPS_PER_EPOCH_OF_CLICKS)), 64, 2048)),
+        max_epochs=int(np.clip(round(6_000_000 / clicks), 2, 30)),
+        patience=3.0,
+        learning_rate=0.002,
+        table_learning_rate=0.03,
+        table_decay=0.3,
+    )
+    return Plan(Architecture(dropout=0.0, batch_norm=True), recipe)
+
+
 def _search_trials(job: Job, train: Train) -> int:
     if train.search_trials != "auto":
         return train.search_trials
     # Whoever caps the epochs wants a bounded run.
     if job.parent or train.max_epochs != "auto" or job.layout.table_rows > MOST_TABLE_ROWS_TO_SEARCH:
         return 1
+    rows = len(job.train) * (1 + job.negatives.per_click if job.negatives else 1)
     for fewer_rows_than, trials in ((50_000, 8), (100_000, 5), (500_000, 3)):
-        if len(job.train) < fewer_rows_than:
+        if rows < fewer_rows_than:
             return trials
     return 1
 
@@ -83,6 +99,8 @@ def first_plan(job: Job, model: Model, train: Train) -> Plan:
     """The user's values, over the parent's, over the rules."""
     if job.parent:
         plan = Plan(job.parent.architecture, replace(job.parent.recipe, max_epochs=1))
+    elif job.negatives:
+        plan = _for_clicks_alone(len(job.train))
     else:
         plan = _by_rules(len(job.train), job.has_rates)
     settings = model.model_dump() | train.model_dump() | {"hidden": tuple(model.hidden)}

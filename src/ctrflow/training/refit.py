@@ -54,6 +54,8 @@ def _write_training_rows(held_out: Sequence[Examples], job: Job, folder: Path) -
     """All but the guard rows, on disk, since there may be more of them than fit in memory."""
     rows = 0
     for block in _blocks(held_out, guard=False):
+        if job.negatives:
+            block = block[np.flatnonzero(block.clicks)]  # Training draws its own negatives.
         # The network has learnt the odds of rows that lack some non-clicks, and must keep to those odds.
         weights = block.weights * np.where(block.clicks, 1, np.exp(job.logit_offset)).astype(np.float32)
         for name, array in vars(replace(block, weights=weights)).items():
@@ -115,6 +117,7 @@ def refit(job: Job, judged: Trained, test: Examples, scratch: Path) -> tuple[Tra
             window_rows=window_rows,
             stops_early=False,
             checkpoints=None,
+            negatives=job.negatives and job.negatives.with_held_out(),
         )
         try:
             model, _ = fit(going_on, judged.architecture, replace(judged.recipe, max_epochs=1))

@@ -74,7 +74,7 @@ def search(job: Job, model: Model, train: Train, on_trial: Callable[[Trial], Non
             if winner is not start:
                 break
     # With every searched setting fixed, the trials differ by their seeds alone, and still teach a better student.
-    while not free and train.distill and len(trials) < first.search_trials:
+    while not free and train.distill and not job.negatives and len(trials) < first.search_trials:
         attempt(first)
     return trials
 
@@ -108,5 +108,5 @@ def search_and_distill(
 ) -> tuple[Trial, list[Trial]]:
     """The network that is to ship, and the search's trials."""
     trials = search(job, model, train, on_trial)
-    student = distill(job, trials, on_trial) if train.distill else None
+    student = distill(job, trials, on_trial) if train.distill and not job.negatives else None
     return student or best_of(trials), trials

@@ -120,7 +120,8 @@ def check_totals(
                 column="click_rate", min_value=rules.min_click_rate, max_value=rules.max_click_rate
             ),
             f"column '{schema.label}' has a click rate of {click_rate:.4%}, outside validate.min_click_rate and "
-            "max_click_rate. A model needs both classes: check data.label and data.positive.",
+            "max_click_rate. A model needs both classes: check data.label and data.positive. "
+            "For a log of clicks alone, set encode.sample_negatives.",
         ),
     ]
     frame = pd.DataFrame({"column": list(profile), "rows": rows, "click_rate": click_rate})

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from ctrflow.config.sections.base import Auto, Count, Name, Portion, Positive, Section, setting
+from ctrflow.config.sections.negatives import SampleNegatives
 from ctrflow.errors import suggest
 
 Length = Annotated[int, Field(ge=1, le=1000)]
@@ -245,4 +246,7 @@ class Encode(Section):
     max_vocabulary: Count = setting(5_000_000, "Most values kept for one column; the commonest stay.")
     numeric_buckets: Annotated[int, Field(ge=2, le=4096)] | Auto = setting("auto", "Most buckets for one number.")
     keep_negatives: Portion = setting(1.0, "Train on this share of the non-clicks; the export corrects for it.")
+    sample_negatives: SampleNegatives | None = setting(
+        None, "For a log of clicks alone: {item: [its id, its columns]}."
+    )
     warm_start: bool = setting(False, "Go on from the champion, on the rows newer than its own.")

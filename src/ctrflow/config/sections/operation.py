@@ -17,7 +17,9 @@ class Gate(Section):
         0.25, "How far predicted over observed clicks may be from 1, beyond noise."
     )
     min_user_auc: Share | None = setting(None, "Lowest per-user AUC. It needs `report.user`.")
-    significant: bool = setting(True, "The AUC must be above 0.5 by three standard errors.")
+    min_ndcg: Share = setting(0.0, "With sampled negatives: the lowest test NDCG.")
+    min_ndcg_over_popularity: NonNegative = setting(1.0, "The same, as a multiple of that of ranking by popularity.")
+    significant: bool = setting(True, "The AUC must beat 0.5, or the NDCG popularity's, by three standard errors.")
     more_labels: dict[Name, LabelGate] = setting({}, "Own thresholds for data.more_labels: {like: {min_auc: 0.7}}.")
 
     def of_label(self, name: str) -> "Gate":
@@ -29,6 +31,7 @@ class Gate(Section):
 class Promote(Section):
     auc_margin: NonNegative = setting(0.002, "A challenger must be surely no more than this worse in AUC.")
     logloss_margin: NonNegative = setting(0.005, "The same for logloss, as a share of the champion's.")
+    ndcg_margin: NonNegative = setting(0.05, "With sampled negatives, in their place: the same for NDCG, as a share.")
     calibration_margin: NonNegative = setting(0.05, "How much further from 1 its predicted over observed may be.")
     slices: list[Name] = setting([], "Columns in whose common values it must not be clearly worse.")
     slice_margin: NonNegative = setting(0.01, "Clearly worse: by this share of the slice's logloss.")
