@@ -1,6 +1,6 @@
 # Where the log is, and how to read it.
 data:
-  path: null                         # A file, folder or glob. null uses the simulator.
+  path: null                         # A file, folder, glob or table, or its URL. null uses the simulator.
   valid: null                        # Your own validation rows; give with `test`.
   test: null                         # Your own test rows; give with `valid`.
   label: click                       # The label column: 0/1, -1/1, true/false or yes/no.
@@ -148,8 +148,8 @@ report:
 # Unattended runs.
 schedule:
   quiet_seconds: 30.0                # A file is ready when unchanged this long, or beside its marker.
-  inbox: inbox                       # Folder of files to score.
-  outbox: scores                     # Folder for their scores.
+  inbox: inbox                       # Folder, or URL, of files to score.
+  outbox: scores                     # Folder, or URL, for their scores.
   keep: []                           # Columns to copy beside those scores.
 
 # One machine, or a Ray cluster.

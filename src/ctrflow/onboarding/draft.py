@@ -11,7 +11,7 @@ from ctrflow.config.loading import check_settings
 from ctrflow.data.names import has_time_name, match_names
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
-from ctrflow.data.sources import list_files
+from ctrflow.data.sources import DataFile, list_files
 from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.click_sample import ClickSample
 from ctrflow.onboarding.counts_proposal import as_outcome, find_counts
@@ -32,7 +32,7 @@ class Draft:
     """For each column's kind."""
     notes: list[str] = field(default_factory=list)
 
-    def learn_from(self, files: list[Path], root: Path, given: dict[str, Any]) -> None:
+    def learn_from(self, files: list[DataFile], root: Path, given: dict[str, Any]) -> None:
         """`given` are the settings that the user's options make."""
         data = self.raw["data"]
         data |= {key: value for key, value in given["data"].items() if value is not None}
@@ -68,7 +68,9 @@ class Draft:
         labels = sample.labels = click_sample.labels(sample) if click_sample else self._labels(sample)
         self._propose(sample, given)
         for table in checked.side_tables:
-            self._propose(sample_files([root / table.path], Request(FileFormat.of(table), [table.key], "")), given)
+            self._propose(
+                sample_files(list_files(table.path, root), Request(FileFormat.of(table), [table.key], "")), given
+            )
         self._propose_position(sample, given)
         has_clicks_alone = has_no_label or (not click_sample and not data.get("impressions") and labels.min() == 1)
         if _given_negatives(given) or (has_clicks_alone and "sample_negatives" not in given.get("encode", {})):

@@ -37,7 +37,7 @@ class FileFormat(Section):
 
 
 class SideTable(FileFormat):
-    path: PathOrUrl = Field(description="A file with one row for each key.")
+    path: PathOrUrl = Field(description="A file, folder or table, with one row for each key.")
     key: Name = Field(description="The column, in both the log and this file, to join on.")
 
 
@@ -56,7 +56,7 @@ class Clicks(FileFormat):
 
 
 class Data(FileFormat):
-    path: PathOrUrl | None = setting(None, "A file, folder or glob. null uses the simulator.")
+    path: PathOrUrl | None = setting(None, "A file, folder, glob or table, or its URL. null uses the simulator.")
     valid: PathOrUrl | None = setting(None, "Your own validation rows; give with `test`.")
     test: PathOrUrl | None = setting(None, "Your own test rows; give with `valid`.")
     label: Name = setting("click", "The label column: 0/1, -1/1, true/false or yes/no.")

@@ -49,8 +49,8 @@ class Report(Section):
 
 class Schedule(Section):
     quiet_seconds: NonNegative = setting(30.0, "A file is ready when unchanged this long, or beside its marker.")
-    inbox: PathOrUrl = setting("inbox", "Folder of files to score.")
-    outbox: PathOrUrl = setting("scores", "Folder for their scores.")
+    inbox: PathOrUrl = setting("inbox", "Folder, or URL, of files to score.")
+    outbox: PathOrUrl = setting("scores", "Folder, or URL, for their scores.")
     keep: list[Name] = setting([], "Columns to copy beside those scores.")
 
 
