@@ -7,6 +7,7 @@ those runs. So a window is a fair sample even of a sorted file, and a disk is re
 import math
 from collections.abc import Iterator
 from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +16,14 @@ from torch import Tensor
 
 from ctrflow.evaluation.metrics import are_counts
 from ctrflow.layout import UNKNOWN, Array, Examples, Layout
-from ctrflow.machine import ordered_map
+from ctrflow.machine import memory_bytes, ordered_map
 from ctrflow.training.negatives import Negatives
 from ctrflow.training.recipe import Recipe
 
 RUN_ROWS = 16
 WINDOW_ROWS = 1 << 18
 WINDOW_CELLS = 8_000_000
+GPU_READING_THREADS = 6
 # This share of ids is replaced with "unknown", so that every field learns its out-of-vocabulary vector.
 UNKNOWN_SHARE = 0.002
 
@@ -99,12 +101,18 @@ class Batches:
                 yield partial(self._window, epoch, runs, start)
             step = 0
 
+    def _read(self, windows: Iterator[partial[Batch]]) -> Iterator[Batch]:
+        if self.recipe.device != "cpu":
+            return ordered_map(call, windows, GPU_READING_THREADS)
+        # Reading ahead takes a core from the step, which pays only while waiting for a disk.
+        fits_in_memory = self.examples.ids.nbytes + self.examples.values.nbytes < memory_bytes() / 2
+        return map(call, windows) if fits_in_memory else ordered_map(call, windows, 1)
+
     def starting_at(self, step: int) -> Iterator[Batch]:
-        """The next windows are read on other threads meanwhile."""
         skipped_steps = step % self.steps % self._window_steps
         rows = self.worker_size * self._group
         on_cpu = self.recipe.device == "cpu"
-        for window in ordered_map(lambda load: load(), self._windows(step), 1 if on_cpu else 6):
+        for window in self._read(self._windows(step)):
             if not on_cpu:
                 for tensor in window:
                     tensor.record_stream(torch.cuda.current_stream())

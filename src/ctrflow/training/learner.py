@@ -114,7 +114,8 @@ class Learner:
         terms = len(batch.ids) * workers * self.network.shape.fields
         curve_gradient = self.store.update(self.table, rows, gradients, self._rates[:2], terms)
         if len(curves):
-            curves.backward(curve_gradient)
+            # Not `curves.backward(curve_gradient)`, which imports sympy to compare the shapes.
+            (curves * curve_gradient).sum().backward()
         self.optimizer.step()
 
     @torch.no_grad()
