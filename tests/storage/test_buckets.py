@@ -17,7 +17,7 @@ from ctrflow.bundle.manifest import MANIFEST, Bundle, seal
 from ctrflow.bundle.pointer import resolve
 from ctrflow.cli.main import app
 from ctrflow.config.loading import check_settings
-from ctrflow.data.sources import list_files
+from ctrflow.data.sources import fetched_ahead, list_files
 from ctrflow.errors import CtrflowError, DataError, UsageError
 from ctrflow.serving import following
 from ctrflow.serving.options import ServerOptions
@@ -72,7 +72,10 @@ def test_a_prefix_of_2500_objects_is_listed_whole_and_in_order(bucket):
         bucket.put(f"log/{number:04}.csv", b"n\n%d\n" % number)
     files = list_files(f"{bucket.url}/log")
     assert [file.name for file in files] == [f"{number:04}.csv" for number in range(2500)]
-    assert [read(file, {"n": "number"}).item() for file in files[999::500]] == [999, 1499, 1999, 2499]
+    some = files[49::50]
+    with bucket.fetches() as fetched:
+        assert [read(file, {"n": "number"}).item() for file in fetched_ahead(some)] == list(range(49, 2500, 50))
+    assert sorted(fetched) == [file.key for file in some]
 
 
 @given(st.binary(max_size=200), st.lists(st.tuples(st.none() | st.integers(0, 220), st.integers(0, 90)), max_size=12))

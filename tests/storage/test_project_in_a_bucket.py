@@ -45,9 +45,7 @@ def test_init_repro_a_scheduled_day_push_export_and_score(bucket, tmp_path, monk
     expected = ctrflow.load(tmp_path).score(new)
     np.testing.assert_allclose(scores_in(bucket, "scores/day=2/new.csv"), expected, atol=1e-6)
 
-    shell(tmp_path, "git", "config", "-f", ".dvc/config", "core.remote", "store")
-    with (tmp_path / ".dvc/config").open("a") as config:
-        config.write(f"""['remote "store"']\n    url = {url}/dvc\n""")
+    shell(tmp_path, "dvc", "remote", "add", "-d", "store", f"{url}/dvc")
     printed += shell(tmp_path, "dvc", "push")
     manifest = (project.candidate / "manifest.json").read_bytes()
     assert manifest in map(bucket.get, bucket.names("dvc/"))
