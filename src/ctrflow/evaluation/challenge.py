@@ -9,14 +9,13 @@ import polars as pl
 from ctrflow.config.sections.operation import Promote
 from ctrflow.evaluation.evidence import Evidence, pool
 from ctrflow.evaluation.intervals import ONE_SIDED_95, TWO_SIDED_95, Estimate, auc_estimate, logloss_estimate
-from ctrflow.evaluation.metrics import impressions, measure
+from ctrflow.evaluation.metrics import LEAST_OF_A_CLASS, impressions, measure
 from ctrflow.layout import Array
 
 SLICE_VALUES = 20
 SLICE_ROWS = 200
 # Many slices are tested at once, so each needs stronger evidence.
 SLICE_ERRORS = 3
-LEAST_OF_A_CLASS = 10
 
 
 def slices(columns: pl.DataFrame, shown: Array) -> Iterator[tuple[str, str, Array]]:

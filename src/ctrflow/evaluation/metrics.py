@@ -13,6 +13,8 @@ from ctrflow.layout import Array
 
 CHUNK_ROWS = 2_000_000
 EPSILON = 1e-7
+LEAST_OF_A_CLASS = 10
+"""With fewer clicks, or fewer non-clicks, figures say nothing."""
 
 
 def _chunks(*arrays: Array) -> Iterator[list[Array]]:

@@ -9,7 +9,7 @@ import numpy as np
 from ctrflow.data.parsed import describe
 from ctrflow.data.splits import SPLITS, TRAIN
 from ctrflow.errors import DataError
-from ctrflow.evaluation.challenge import LEAST_OF_A_CLASS
+from ctrflow.evaluation.metrics import LEAST_OF_A_CLASS
 from ctrflow.layout import Array, Examples
 from ctrflow.more_labels import CLICK, MoreLabel, MoreLabels, more_labels_of
 from ctrflow.pipeline.run_inputs import RunInputs

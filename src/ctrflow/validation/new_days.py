@@ -11,6 +11,7 @@ from ctrflow.data.parsed import ParsedFile, read_part
 from ctrflow.data.timeline import as_date
 from ctrflow.data.times import DAY
 from ctrflow.errors import DataError, UsageError
+from ctrflow.evaluation.metrics import LEAST_OF_A_CLASS
 from ctrflow.files import fingerprint
 from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.registry.decay import decay_of_day, note_days
@@ -23,7 +24,6 @@ logger = logging.getLogger(__name__)
 MEANING = ("label", "impressions", "positive", "threshold", "time", "weight", "negatives_kept")
 """The settings under `data` that say what a row means. The others say where today's files are, and their format."""
 BLOCK_ROWS = 1 << 14
-LEAST_OF_A_CLASS = 10
 
 
 @dataclass(frozen=True)
