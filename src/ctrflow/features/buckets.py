@@ -10,6 +10,8 @@ from ctrflow.layout import MISSING, RESERVED, Array
 # From this many numbers on, a table pays for itself.
 _TABLE_NUMBERS = 4096
 _UNSURE = -1
+# A week such as 201446 differs from the next only past its 16th bit.
+_EXACT_UP_TO = 1 << 20
 
 
 def as_float32(numbers: Array) -> Array:
@@ -18,12 +20,14 @@ def as_float32(numbers: Array) -> Array:
 
 
 def rounded(numbers: pl.Series) -> pl.Series:
-    """To 16 significant bits, downwards, which bounds the distinct values and leaves small integers exact."""
+    """To 16 significant bits, downwards, which bounds the distinct values. Whole numbers up to a million stay exact."""
     finite = np.nan_to_num(as_float32(numbers.drop_nulls().to_numpy()))
     finite += np.float32(0)  # Makes 0.0 of -0.0.
     bits = finite.view(np.uint32)
     away_from_zero = np.where((finite < 0) & (finite > -3e38), np.uint32(0xFF), np.uint32(0))
-    return pl.Series(((bits + away_from_zero) & np.uint32(0xFFFFFF00)).view(np.float32))
+    coarse = ((bits + away_from_zero) & np.uint32(0xFFFFFF00)).view(np.float32)
+    is_exact = (finite == np.floor(finite)) & (np.abs(finite) <= _EXACT_UP_TO)
+    return pl.Series(np.where(is_exact, finite, coarse))
 
 
 def equal_count_edges(totals: pl.DataFrame, buckets: int) -> list[float]:
