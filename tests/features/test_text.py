@@ -81,6 +81,11 @@ def test_any_text_is_encoded_as_it_would_be_alone(encoder, texts):
         assert (alone[0][0] == ids[row]).all() and (alone[1][0] == x[row]).all()
 
 
+def test_a_rare_text_keeps_only_the_terms_that_it_shares(tmp_path):
+    encoder = fitted(tmp_path, ["common"] * 9000 + ["rare one", "rare two"] * 3)
+    assert set(encoder.vocabulary("t")) == {"common", "rare"}
+
+
 def test_a_column_with_no_text_yet_has_no_terms(tmp_path):
     encoder = fitted(tmp_path, [None, None])
     assert encoder.layout.table_rows == RESERVED and encoder.encode(pl.DataFrame({"t": ["new"]}))[0] == UNKNOWN

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from ctrflow.features.fitting import Fitting
 
 TEXTS_AT_A_TIME = 20_000
+# A text is common if it has this share of the training rows.
+COMMON_SHARE = 0.0005
 # Rounded so, a vocabulary has only a few dozen different weights.
 IDF_STEP = 0.25
 # "Unknown" is learnt as one term among many, so a text of nothing else must not give it the whole weight.
@@ -32,6 +34,16 @@ def _distinct_texts(fitting: "Fitting", table: str) -> Iterator[pl.DataFrame]:
     """The training rows' texts as `value`, each with its `count`."""
     for totals in fitting.counts.totals(table):
         yield from totals.sort("value").iter_slices(TEXTS_AT_A_TIME)
+
+
+def _as_documents(counts: pl.Series, rows: int, min_count: int) -> pl.Series:
+    """What each text adds to its terms' counts. However often it is shown, it is about one document.
+
+    A term of one text alone would only memorise that text's clicks. So one text stays short of `min_count`,
+    unless it is common.
+    """
+    is_common = counts >= COMMON_SHARE * rows
+    return counts.clip(upper_bound=min_count).zip_with(is_common, counts.clip(upper_bound=max(min_count - 1, 1)))
 
 
 @dataclass(kw_only=True)
@@ -60,11 +72,11 @@ class Words(Feature):
 
     def fit(self, fitting: "Fitting") -> Self:
         term_counts = fitting.counts.apart(self)
+        rows = sum(int(totals["count"].sum()) for totals in fitting.counts.totals(self.table))
         documents = 0
         longest = 1
         for number, texts in enumerate(_distinct_texts(fitting, self.table)):
-            # A text that is shown often is still one document. Its terms reach min_count just when their rows do.
-            counts = texts["count"].clip(upper_bound=fitting.min_count)
+            counts = _as_documents(texts["count"], rows, fitting.min_count)
             words = split_words(texts["value"], self.most_words)
             terms = words_and_pairs(words).unique()
             term_counts.add_counted(self.table, number, terms["term"], counts.gather(terms["text"]))
