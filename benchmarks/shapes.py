@@ -10,6 +10,7 @@ import zipfile
 from contextlib import redirect_stdout
 from importlib import import_module
 
+import numpy as np
 import polars as pl
 import polars_avro
 import pyarrow as pa
@@ -73,6 +74,22 @@ def formats(rows):
     }
 
 
+def headlines(rows, distinct):
+    """Of 12 words each, drawn from 20,000 with Zipf's law."""
+    rng = np.random.default_rng(0)
+    letters = list("etaoinshrdlu")
+    words = np.array(["".join(rng.choice(letters, rng.integers(2, 7))) for _ in range(20_000)])
+    texts = pl.Series(words[rng.zipf(1.2, (distinct, 12)) % len(words)].tolist()).list.join(" ")
+    return rows.with_columns(headline=texts.gather(np.arange(len(rows)) % distinct))
+
+
+def with_vectors(rows, length):
+    file = io.BytesIO()
+    vectors = np.random.default_rng(0).normal(size=(len(rows), length)).astype(np.float32)
+    rows.with_columns(picture=pl.Series(vectors)).write_parquet(file)
+    return [file.getvalue()]
+
+
 def cases(rows, only):
     """name -> (the files' contents or a frame for one CSV file, settings)"""
     csv = rows.write_csv().encode()
@@ -93,6 +110,10 @@ def cases(rows, only):
         rows.with_columns(tags=pl.concat_str([f"C{i}" for i in range(1, 11)], separator="|", ignore_nulls=True)),
         {},
     )
+    yield "1,000 texts of 12 words", headlines(rows, 1000), {}
+    yield "a new text in each row", headlines(rows, len(rows)), {}
+    yield "1,000 texts, with MiniLM", headlines(rows, 1000), {"features.headline.encoder": "Xenova/all-MiniLM-L6-v2"}
+    yield "a vector of 128, Parquet", with_vectors(rows, 128), {}
     yield "a time", rows.with_columns(time=seconds), {}
     yield "4 hashed", rows, {f"features.C{i}.hash_buckets": 100_000 for i in (3, 4, 12, 16)}
     yield "a cross", rows, {"features.x": {"kind": "cross", "columns": ["C1", "C2"]}}

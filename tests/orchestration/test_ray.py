@@ -11,6 +11,7 @@ import pytest
 import ctrflow
 from benchmarks.cluster import two_nodes
 from ctrflow.features.encoder import DESCRIPTION, VOCABULARY
+from tests.features.content_log import ads, tiny_encoder
 from tests.helpers import change, clicks, environment, make_project, report, run_stages, shell, write
 from tests.orchestration.test_prefect import wait_for
 
@@ -26,6 +27,10 @@ def uneven_project(root, settings):
     (root / "src").mkdir(parents=True)
     (root / "src/on_workers.py").write_text("from ctrflow.models.deepfm import DeepFM\nclass Mine(DeepFM): ...\n")
     settings = settings | {"model.name": "on_workers:Mine"}
+    tiny_encoder(root / "encoder")
+    content = ads(60).select("headline", "picture", site=clicks(60)["site"]).unique("site", keep="first")
+    settings["data.side_tables"] = [{"path": str(write(content, root / "sites.parquet")), "key": "site"}]
+    settings["features.headline"] = {"kind": "text", "encoder": "encoder"}
     for number, part in enumerate([clicks(9000), clicks(900, seed=1), clicks(101, seed=2)]):
         write(part, root / f"data/{number}.csv")
     return make_project(
@@ -41,7 +46,7 @@ def test_ray_matches_one_machine_though_a_worker_is_killed(address, tmp_path):
     project = uneven_project(tmp_path / "ray", {"engine": "ray", "ray.address": address, "train.checkpoint_seconds": 0})
     for stage in ("prepare", "validate", "encode"):
         shell(project.root, "ctrflow", "stage", stage)
-    for name in (DESCRIPTION, VOCABULARY, "train/ids.npy", "test/ids.npy"):
+    for name in (DESCRIPTION, VOCABULARY, "train/ids.npy", "test/ids.npy", "test/values.npy"):
         assert (project.encoded / name).read_bytes() == (local.encoded / name).read_bytes()
 
     command = [sys.executable, "-m", "ctrflow", "stage", "train"]
