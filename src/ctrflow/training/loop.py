@@ -27,6 +27,7 @@ from ctrflow.training.losses import Loss
 from ctrflow.training.negatives import Negatives
 from ctrflow.training.process_group import ProcessGroup
 from ctrflow.training.recipe import Recipe
+from ctrflow.training.shared_cores import SharedCores
 from ctrflow.training.trained import Trained
 from ctrflow.training.warm_start import inherit_network, inherit_table, refuse_other_labels
 
@@ -305,7 +306,13 @@ def fit(
         parent, pretraining = fit(job, replace(architecture, name=first, options={}), recipe, advance)
         job = replace(job, parent=parent)
     run = Run(job, architecture, recipe)
-    run.train(advance, on_validation)
+    with SharedCores() as cores:
+
+        def after_step(rows: int) -> None:
+            cores.look()
+            advance(rows)
+
+        run.train(after_step, on_validation)
     run.state.seconds += pretraining.seconds
     run.state.rows_seen += pretraining.rows_seen
     return run.result(), run.state
