@@ -35,6 +35,11 @@ class MoreLabel:
 MoreLabels = tuple[MoreLabel, ...]
 
 
+def score_names(more_labels: MoreLabels) -> list[str]:
+    """What each label's probability is called, wherever scores go."""
+    return ["probability", *(f"probability_{label.name}" for label in more_labels)]
+
+
 def more_labels_of(settings: "Settings") -> MoreLabels:
     """Without their loss weights, which follow the data."""
     data = settings.data

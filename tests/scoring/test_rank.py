@@ -108,7 +108,7 @@ def test_a_broken_file_is_refused(scorer, tmp_path):
 @given(st.integers(0, 99), st.integers(1, 9), st.integers(1, 12))
 def test_ties_go_to_the_earlier_item_and_excluded_items_never_rank(seed, items, count):
     scores = np.random.default_rng(seed).choice(np.float32([top.LEFT_OUT, 0, 0.2, 0.7]), (4, items))
-    best = top.best_of(scores, count)
+    best = top.best_of(scores, scores[..., None], count)
     for user, row in enumerate(scores):
         expected = [item for item in np.argsort(-row, kind="stable") if row[item] >= 0][:count]
         assert best.item[best.user == user].tolist() == expected

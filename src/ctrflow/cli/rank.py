@@ -20,6 +20,7 @@ from ctrflow.storage.location import Location
 @click.option("--top", metavar="K", type=click.IntRange(1), required=True, help="How many items each user gets.")
 @click.option("--out", "-o", type=LOCATION, required=True, help="A .csv, .tsv or .parquet file; - is standard output.")
 @model_option
+@click.option("--by", metavar="FORMULA", help="What to order by, such as 'probability * bid'. Default: probability.")
 @click.option("--keep", metavar="COL", multiple=True, help="A column of either file to copy; may repeat.")
 @click.option("--exclude", metavar="FILE", multiple=True, help="Pairs to leave out, such as a log; may repeat.")
 @click.option("--allow-drift", is_flag=True, help="Rank even if a file looks broken.")
@@ -32,6 +33,7 @@ def rank(
     top: int,
     out: Location,
     model: Location | None,
+    by: str | None,
     keep: tuple[str, ...],
     exclude: tuple[str, ...],
     allow_drift: bool,
@@ -47,6 +49,7 @@ def rank(
     Examples:
       ctrflow rank --users users.csv --items ads.csv --top 10 -o top.csv --keep user --keep ad
       ctrflow rank --users users.csv --items ads.csv --top 10 -o top.csv --keep user --keep ad --exclude data/log
+      ctrflow rank --users users.csv --items ads.csv --top 10 -o top.csv --by 'probability + 5 * probability_like'
     """
     # The bundle's checksums are worked out while the libraries load.
     with lasting_objects(), ThreadPoolExecutor(1) as pool:
@@ -67,7 +70,7 @@ def rank(
     if "-" in (users, items, *exclude):
         raise UsageError("rank reads files, not standard input. Write the rows to a file first.")
     scorer = read_whole(model, lambda bundle: Scorer(bundle, device), opened.result())
-    options = RankOptions(top, list(dict.fromkeys(keep)), [list_files(pattern) for pattern in exclude], allow_drift)
+    options = RankOptions(top, list(dict.fromkeys(keep)), [list_files(pattern) for pattern in exclude], allow_drift, by)
     with progress("Ranking", unit="users") as advance:
         summary = rank_files(scorer, list_files(users), list_files(items), out, options, run, advance)
 

@@ -127,8 +127,9 @@ def _agrees_with_whole(folder: Path, layout: Layout) -> bool:
     values[:, user_values] = values[0, user_values]
     rows = ids.astype(np.int32), values
     split = SplitModel(folder, layout).split({field.name for field in layout.fields[::2]})
-    whole = OnnxModel(folder / MODEL).predict(*rows, "logit")
-    return split is not None and np.allclose(split.predict(*rows, "logit"), whole, rtol=1e-4, atol=1e-4)
+    whole = OnnxModel(folder / MODEL)
+    expected = whole.predict(*rows, whole.every_logit)
+    return split is not None and np.allclose(split.predict(*rows, whole.every_logit), expected, rtol=1e-4, atol=1e-4)
 
 
 def write_split(model: Trained, network: NetworkGraph, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""One ONNX file from raw columns to `probability`: each feature's own graph, joined to the model's."""
+"""One ONNX file from raw columns to probabilities: each feature's own graph, joined to the model's."""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ctrflow.features.encoder import Encoder
 from ctrflow.features.vocabularies import Vocabularies
 from ctrflow.files import atomic
 from ctrflow.layout import MISSING, RESERVED
+from ctrflow.more_labels import score_names
 
 MAX_BYTES = 1_900_000_000
 OUTPUT = "probability"
@@ -24,17 +25,18 @@ MODEL_PREFIX = "ctrflow/model/"
 class EncoderGraph(Graph):
     """What the features build their part of the file with."""
 
-    def __init__(self, vocabularies: Vocabularies) -> None:
+    def __init__(self, vocabularies: Vocabularies, outputs: list[str]) -> None:
         super().__init__("ctrflow/encoder/")
         self.vocabularies = vocabularies
+        self.outputs = outputs
         self.inputs: dict[str, onnx.ValueInfoProto] = {}
         self.places: dict[str, str] = {}
         self.projected: list[str] = []
         """The projected fields' columns of `values`, in order."""
 
     def input(self, column: str, dtype: Any, *shape: int) -> str:
-        if column == OUTPUT:
-            raise UsageError(f"The column '{OUTPUT}' has the name of the standalone file's output. Rename it.")
+        if column in self.outputs:
+            raise UsageError(f"The column '{column}' has the name of a standalone file's output. Rename it.")
         self.inputs[column] = tensor(column, dtype, *shape)
         return column
 
@@ -64,7 +66,7 @@ def write_standalone(bundle: Bundle, out: Path) -> None:
             "or lower encode.max_vocabulary."
         )
     encoder = Encoder.load(bundle.folder)
-    graph = EncoderGraph(encoder.vocabularies)
+    graph = EncoderGraph(encoder.vocabularies, score_names(bundle.manifest.more_labels))
     for feature in encoder.features:
         graph.places[feature.name] = feature.onnx(graph)
     places = graph.join([graph.op("Unsqueeze", place, [1]) for place in graph.places.values()])
@@ -80,6 +82,8 @@ def write_standalone(bundle: Bundle, out: Path) -> None:
     graph.nodes += model.graph.node
     graph.constants += model.graph.initializer
     graph.op("Identity", MODEL_PREFIX + "probability", name=OUTPUT)
-    whole = graph.model(list(graph.inputs.values()), [tensor(OUTPUT, np.float32)])
+    for label, name in enumerate(graph.outputs[1:], 1):
+        graph.op("Gather", MODEL_PREFIX + "probabilities", label, axis=1, name=name)
+    whole = graph.model(list(graph.inputs.values()), [tensor(name, np.float32) for name in graph.outputs])
     with atomic(out) as draft:
         draft.write_bytes(whole.SerializeToString())

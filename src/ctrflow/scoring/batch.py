@@ -15,7 +15,7 @@ from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.guard import refuse
 from ctrflow.scoring.guard.sample import Draw, Sample
-from ctrflow.scoring.output import PROBABILITY, open_output
+from ctrflow.scoring.output import open_output
 from ctrflow.scoring.overwriting import refuse_to_overwrite_data
 from ctrflow.scoring.provenance import provenance
 from ctrflow.scoring.scorer import Scorer
@@ -70,12 +70,13 @@ def _score_block(scorer: Scorer, options: Options, source: str, parse: Callable[
     if not options.allow_bad_rows:
         block.refuse_bad_rows("With --allow-bad-rows, such rows get an empty score.")
     scorer.refuse_if_unusable()
-    scores = pl.Series(scorer.score_typed(block.rows))
+    scores = [pl.Series(label) for label in scorer.model.probabilities(*scorer.encoder.encode(block.rows)).T]
     sound_rows = block.rows
     if block.bad:
-        scores = scores.scatter(sorted(block.bad), None)
-        sound_rows = sound_rows.filter(scores.is_not_null())
-    table = pa.table([*block.kept.columns, scores.to_arrow()], [*block.kept.column_names, PROBABILITY])
+        scores = [label.scatter(sorted(block.bad), None) for label in scores]
+        sound_rows = sound_rows.filter(scores[0].is_not_null())
+    columns = [*block.kept.columns, *(label.to_arrow() for label in scores)]
+    table = pa.table(columns, [*block.kept.column_names, *scorer.outputs])
     return Scored(source, table, Draw.of(sound_rows), list(block.bad.values()), block.empty_rows)
 
 
@@ -138,12 +139,12 @@ def score_files(
     advance: Callable[[int], None] = lambda rows: None,
 ) -> Summary:
     scorer.refuse_if_unusable()
-    if PROBABILITY in options.keep:
-        raise UsageError(f"--keep {PROBABILITY}: the scores take that name. Rename the input's column.")
+    if taken := [name for name in options.keep if name in scorer.outputs]:
+        raise UsageError(f"--keep {taken[0]}: the scores take that name. Rename the input's column.")
     refuse_to_overwrite_data(scorer, files, out)
     summary = Summary()
     feed = Sample()
-    with open_output(out, options.keep, provenance(scorer)) as write:
+    with open_output(out, options.keep, scorer.outputs, provenance(scorer)) as write:
         blocks = engine(scorer, files, options)
         is_streamed = out == STANDARD_STREAM
         for scored in _sampled(blocks, feed) if options.allow_drift else _guarded(scorer, blocks, feed, is_streamed):

@@ -26,30 +26,31 @@ def open_session(path: Path, device: str = "cpu") -> onnxruntime.InferenceSessio
         return onnxruntime.InferenceSession(plain, options, providers=[provider])
 
 
+def with_label_axis(scores: Array) -> Array:
+    return scores[:, None] if scores.ndim == 1 else scores
+
+
 class OnnxModel:
     def __init__(self, path: Path, device: str = "cpu") -> None:
         self._session = open_session(path, device)
         self._rows = CPU_ROWS if device == "cpu" else GPU_ROWS
-        shapes = {output.name: output.shape for output in self._session.get_outputs()}
-        self.labels: int = shapes["probabilities"][1] if "probabilities" in shapes else 1
-
-    def predict(self, ids: Array, values: Array, output: str = "probability") -> Array:
-        """(rows,): the click's `probability` or `logit`"""
-        return self._run(ids, values, output, np.empty(len(ids), np.float32))
+        self._row_shapes = {output.name: output.shape[1:] for output in self._session.get_outputs()}
+        has_several = "probabilities" in self._row_shapes
+        self.every_probability = "probabilities" if has_several else "probability"
+        """The output with all the labels. With one, it has no axis for them."""
+        self.every_logit = "logits" if has_several else "logit"
 
     def probabilities(self, ids: Array, values: Array) -> Array:
         """(rows, labels)"""
-        if self.labels == 1:
-            return self.predict(ids, values)[:, None]
-        return self._run(ids, values, "probabilities", np.empty((len(ids), self.labels), np.float32))
+        return with_label_axis(self.predict(ids, values, self.every_probability))
 
     def logits(self, ids: Array, values: Array) -> Array:
         """(rows, labels). That of a label with a `given` is conditional."""
-        if self.labels == 1:
-            return self.predict(ids, values, "logit")[:, None]
-        return self._run(ids, values, "logits", np.empty((len(ids), self.labels), np.float32))
+        return with_label_axis(self.predict(ids, values, self.every_logit))
 
-    def _run(self, ids: Array, values: Array, output: str, results: Array) -> Array:
+    def predict(self, ids: Array, values: Array, output: str = "probability") -> Array:
+        """One of the graph's outputs, by default the click's probability."""
+        results = np.empty((len(ids), *self._row_shapes[output]), np.float32)
         for start in range(0, len(ids), self._rows):
             rows = slice(start, start + self._rows)
             inputs = {"ids": ids[rows]}

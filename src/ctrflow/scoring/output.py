@@ -17,6 +17,8 @@ from ctrflow.files import json_text
 from ctrflow.storage.location import Location
 
 PROBABILITY = "probability"
+SCORE = "score"
+"""What `rank --by` ordered by."""
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 # What a spreadsheet would run. Ids and numbers that merely start with a sign are left alone.
 _FORMULA = r"^(\s*(?:=|[-+@].*[(|!]))"
@@ -73,8 +75,10 @@ def _note_model(out: Location, model: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def open_output(out: Location, keep: Sequence[str], model: Mapping[str, Any]) -> Iterator[Callable[[pa.Table], None]]:
-    """`model` says which one gave the scores."""
+def open_output(
+    out: Location, keep: Sequence[str], scores: Sequence[str], model: Mapping[str, Any]
+) -> Iterator[Callable[[pa.Table], None]]:
+    """`keep` and `scores` name the columns of an output with no rows. `model` says which one gave the scores."""
     suffix = out.suffix.lower()
     with ExitStack() as stack:
         sink: _Csv | _Parquet
@@ -89,6 +93,7 @@ def open_output(out: Location, keep: Sequence[str], model: Mapping[str, Any]) ->
             sink = _Csv(stack.enter_context(draft.open("wb")), _SEPARATORS[suffix])
         yield sink.write
         if not sink.started:
-            sink.write(pl.DataFrame(schema=dict.fromkeys(keep, pl.String) | {PROBABILITY: pl.Float32}).to_arrow())
+            types = dict.fromkeys(keep, pl.String()) | dict.fromkeys(scores, pl.Float32())
+            sink.write(pl.DataFrame(schema=types).to_arrow())
     if suffix in _SEPARATORS:
         _note_model(out, model)

@@ -15,7 +15,7 @@ from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.sources import STANDARD_STREAM, DataFile
 from ctrflow.errors import DataError, UsageError
-from ctrflow.scoring.output import PROBABILITY
+from ctrflow.scoring.output import PROBABILITY, SCORE
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.storage.location import Location
 from ctrflow.storage.url import Url
@@ -56,6 +56,12 @@ def refuse_to_overwrite_data(scorer: Scorer, files: Sequence[DataFile], out: Loc
         raise UsageError(f"{out} holds data and not scores, and would be overwritten. Choose another output.")
 
 
+def _ends_with_scores(names: list[str]) -> bool:
+    if PROBABILITY not in names:
+        return False
+    return all(name == SCORE or name.startswith(f"{PROBABILITY}_") for name in names[names.index(PROBABILITY) + 1 :])
+
+
 def _holds_data(scorer: Scorer, path: Location) -> bool:
     """Known by its content, so that a log or a side table is safe wherever it lies."""
     schema = scorer.reader.schema
@@ -65,7 +71,7 @@ def _holds_data(scorer: Scorer, path: Location) -> bool:
     made_from = [file.path for file in scorer.bundle.manifest.lineage.files]
     made_from += [table.path for table in schema.side_tables]
     has_a_sources_name = real_place(path).name in made_from
-    if names[-1:] == [PROBABILITY]:
+    if _ends_with_scores(names):
         # A log may have a column of that name too.
         return has_a_sources_name and has_label and set(scorer.columns) <= set(names)
     has_a_known_column = not set(map(plain_name, known)).isdisjoint(map(plain_name, names))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +21,7 @@ from ctrflow.data.reader import Join, Reader
 from ctrflow.errors import DataError
 from ctrflow.features.encoder import Encoder
 from ctrflow.layout import Array
+from ctrflow.more_labels import score_names
 from ctrflow.scoring.context import ContextScorer
 from ctrflow.scoring.few_rows import FewRows
 from ctrflow.scoring.forking import refuse_forked_process
@@ -51,6 +52,8 @@ class Scorer:
             logger.warning("int8 layers have no CUDA kernel, and run on the CPU. Set export.precision: float32.")
         self._has_scored = False
         self.split_model = SplitModel.load(bundle.folder, self.encoder.layout, device)
+        self.outputs = score_names(bundle.manifest.more_labels)
+        """The keys of what `score_all` returns."""
         schema = bundle.manifest.schema
         joins = [
             Join(table.key, pl.read_parquet((bundle.folder / side_table_file(number)).read_bytes()))
@@ -85,6 +88,16 @@ class Scorer:
         `rows` is a Polars, pandas or Arrow table, a list of dicts, a dict of lists, or one dict. `context` has the
         columns that all the rows share. Rows that are plainly a broken feed raise DataError, unless `allow_drift`.
         """
+        return self._score(rows, context, allow_drift, "probability")
+
+    def score_all(
+        self, rows: Rows, *, context: Mapping[str, Any] | None = None, allow_drift: bool = False
+    ) -> dict[str, Array]:
+        """As `score`, for every label: {"probability": ..., "probability_like": ...}."""
+        scores = self._score(rows, context, allow_drift, self.model.every_probability)
+        return dict(zip(self.outputs, scores.reshape(-1, len(self.outputs)).T, strict=True))
+
+    def _score(self, rows: Rows, context: Mapping[str, Any] | None, allow_drift: bool, output: str) -> Array:
         self.refuse_if_unusable()
         if not self._has_scored:
             self._has_scored = True
@@ -95,10 +108,11 @@ class Scorer:
         batch = self._batch(rows, context)
         guard = None if allow_drift or len(batch.rows) < LEAST_ROWS else self.guard
         if in_context := self._context_scorer_for(batch):
-            return in_context.score(batch, guard, "probability")
+            return in_context.score(batch, guard, output)
         if encoded := self._few_rows.encode(batch):
-            return self.model.predict(*encoded)
-        steps = Steps(self.reader, self.encoder.encode, self.model.predict, self.encoder.layout.row_cells)
+            return self.model.predict(*encoded, output)
+        predict = partial(self.model.predict, output=output)
+        steps = Steps(self.reader, self.encoder.encode, predict, self.encoder.layout.row_cells)
         return score_table(steps, batch.table(self._decimal_mark), batch.found, guard)
 
     def encode(self, rows: Rows, *, context: Mapping[str, Any] | None = None) -> tuple[Array, Array]:

@@ -18,7 +18,8 @@ from ctrflow.serving.tensors import SHORT_FLOATS, Input, read_cells, to_binary
 # With binary tensors, this header gives the length of the JSON that they follow.
 JSON_LENGTH = b"inference-header-content-length"
 FORM = '{"inputs": [{"name": column, "shape": [rows], "datatype": "BYTES", "data": [values]}]}'
-OUTPUT_TYPES = {"probability": "FP32", "index": "INT64", "impression_id": "BYTES"}
+OUTPUT_TYPES = {"index": "INT64", "impression_id": "BYTES"}
+SCORE_TYPE = "FP32"
 
 
 class OutputParameters(msgspec.Struct):
@@ -75,7 +76,10 @@ def model_metadata(service: Service, request: Request) -> Response:
     _check_model(service, request)
     scorer = service.model.scorer
     inputs = [_tensor_of(column) for column in input_columns(scorer) if column.name in scorer.columns]
-    outputs = [{"name": name, "datatype": OUTPUT_TYPES[name], "shape": [-1]} for name in _usual_outputs(service)]
+    outputs = [
+        {"name": name, "datatype": OUTPUT_TYPES.get(name, SCORE_TYPE), "shape": [-1]}
+        for name in _usual_outputs(service)
+    ]
     metadata = {
         "name": service.options.name,
         "versions": [str(service.model.publication.version)],
@@ -93,7 +97,8 @@ def _tensor_of(column: Column) -> dict[str, Any]:
 
 
 def _usual_outputs(service: Service) -> list[str]:
-    return ["probability", "impression_id"] if service.log else ["probability"]
+    scores = service.model.scorer.outputs
+    return [*scores, "impression_id"] if service.log else [*scores]
 
 
 def infer(service: Service, request: Request) -> Response:
@@ -113,7 +118,7 @@ def infer(service: Service, request: Request) -> Response:
             raise Refusal(422, f"There is no output '{output.name[:60]}'. Ask for {' or '.join(offered)}.")
 
     answer = service.score(_candidates(service, asked.inputs, request.body[int(json_length) :]), parameters.top)
-    values = {"probability": answer.probability}
+    values = dict(answer.scores)
     if answer.index is not None:
         values["index"] = answer.index
     if answer.impression_id is not None:
@@ -153,7 +158,7 @@ def _response(head: dict[str, Any], outputs: list[Output], values: dict[str, Arr
     tensors = []
     binaries = []
     for output in outputs:
-        datatype = OUTPUT_TYPES[output.name]
+        datatype = OUTPUT_TYPES.get(output.name, SCORE_TYPE)
         tensor: dict[str, Any] = {"name": output.name, "datatype": datatype, "shape": [len(values[output.name])]}
         is_binary = all_binary if output.parameters.binary_data is None else output.parameters.binary_data
         if is_binary:

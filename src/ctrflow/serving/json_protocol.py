@@ -23,7 +23,8 @@ _DECODER = msgspec.json.Decoder(ScoreRequest)
 def score(service: Service, request: Request) -> Response:
     asked = decode(request.body, _DECODER, FORM)
     answer = service.score(Candidates(by_column(asked.rows), asked.context or {}), asked.top)
-    body: dict[str, Any] = {"probability": answer.probability.tolist(), "version": answer.version}
+    body: dict[str, Any] = {name: scores.tolist() for name, scores in answer.scores.items()}
+    body["version"] = answer.version
     if answer.index is not None:
         body["index"] = answer.index.tolist()
     if answer.impression_id is not None:

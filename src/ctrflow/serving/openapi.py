@@ -74,6 +74,7 @@ def _schemas(service: Service) -> Json:
     }
     answer = {
         "probability": _list_of({"type": "number"}, "One for each row in order, or for each of the top rows."),
+        **{name: _list_of({"type": "number"}, "The same, for this label.") for name in scorer.outputs[1:]},
         "version": {"type": ["integer", "string"], "description": "The registry's number, or else the bundle's id."},
         "index": _list_of({"type": "integer"}, "With top: each probability's row, counted from 0."),
         "impression_id": _list_of({"type": "string"}, "With --log: the key to record a click under."),
@@ -82,7 +83,7 @@ def _schemas(service: Service) -> Json:
     return {
         "Columns": {"type": "object", "properties": cells},
         "Request": {"type": "object", "properties": request, "required": ["rows"], "additionalProperties": False},
-        "Answer": {"type": "object", "properties": answer, "required": ["probability", "version"]},
+        "Answer": {"type": "object", "properties": answer, "required": [*scorer.outputs, "version"]},
         "Refusal": {"type": "object", "properties": refusal, "required": ["error"]},
     }
 

@@ -10,6 +10,7 @@ from ctrflow.data.in_memory import Columns
 from ctrflow.data.names import plain_name
 from ctrflow.errors import CtrflowError, DataError
 from ctrflow.layout import Array
+from ctrflow.scoring.output import PROBABILITY
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.serving.candidates import Candidates
 from ctrflow.serving.columns import refusal_for
@@ -34,9 +35,9 @@ class ServedModel:
         id_columns = frozenset(map(plain_name, scorer.reader.schema.names("text")))
         return cls(publication, scorer, DriftSample(scorer, publication.folder(runtime)), id_columns)
 
-    def score(self, candidates: Candidates) -> Array:
+    def score(self, candidates: Candidates) -> dict[str, Array]:
         rows = Columns(candidates.rows) if isinstance(candidates.rows, dict) else candidates.rows
-        return self.scorer.score(rows, context=candidates.context, allow_drift=True)
+        return self.scorer.score_all(rows, context=candidates.context, allow_drift=True)
 
     def warm_up(self, candidates: Candidates) -> None:
         """The first request of its form has the side tables' items encoded, for which no caller should wait."""
@@ -46,7 +47,8 @@ class ServedModel:
 
 @dataclass(slots=True)
 class Answer:
-    probability: Array
+    scores: dict[str, Array]
+    """The click's `probability`, and those of any other labels."""
     version: int | str
     index: Array | None = None
     """With a top k: each probability's row in the request."""
@@ -71,15 +73,15 @@ class Service:
         answer = Answer(self._probabilities(candidates), self.model.publication.version)
         if top is not None:
             # Stable, so that of two equal rows the earlier comes first.
-            answer.index = np.argsort(-answer.probability, kind="stable")[:top]
-            answer.probability = answer.probability[answer.index]
+            answer.index = np.argsort(-answer.scores[PROBABILITY], kind="stable")[:top]
+            answer.scores = {name: scores[answer.index] for name, scores in answer.scores.items()}
         if self.log:
             answer.impression_id = self._write_log(self.log, candidates, answer)
         return answer
 
-    def _probabilities(self, candidates: Candidates) -> Array:
+    def _probabilities(self, candidates: Candidates) -> dict[str, Array]:
         if not len(candidates):
-            return np.empty(0, np.float32)
+            return {name: np.empty(0, np.float32) for name in self.model.scorer.outputs}
         scorer = self.model.scorer
         if not self.model.id_columns.isdisjoint(map(plain_name, candidates.names_with_lists())):
             # The scorer would read the list as the text of one unknown id.
@@ -90,15 +92,15 @@ class Service:
             raise refusal_for(scorer, candidates, error) from None
         self.latest = candidates
         self.model.drift.take(candidates)
-        self.metrics.rows.inc(len(probabilities))
-        self.metrics.expected_clicks.inc(float(probabilities.sum()))
+        self.metrics.rows.inc(len(probabilities[PROBABILITY]))
+        self.metrics.expected_clicks.inc(float(probabilities[PROBABILITY].sum()))
         return probabilities
 
     def _write_log(self, log: ScoreLog, candidates: Candidates, answer: Answer) -> list[str]:
         """Rows outside the top k are never shown, and would be learnt as ads that nobody clicked."""
         records = candidates.records(range(len(candidates)) if answer.index is None else answer.index.tolist())
         columns = tuple(self.model.scorer.reader.schema.names())
-        ids = label_impressions(records, answer.probability.tolist(), answer.version, columns)
+        ids = label_impressions(records, answer.scores[PROBABILITY].tolist(), answer.version, columns)
         if records and not log.write(records):
             self.metrics.unlogged_rows.inc(len(records))
         return ids

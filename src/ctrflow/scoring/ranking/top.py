@@ -1,18 +1,21 @@
 """Score a few users against the whole catalogue, and keep each one's best."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from ctrflow.layout import Array
+from ctrflow.more_labels import CLICK
+from ctrflow.scoring.onnx_model import with_label_axis
+from ctrflow.scoring.ranking.objective import Numbers, Objective
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.scoring.sides import EncodedSide, Sides
 from ctrflow.scoring.split_model import LEAST_SPLIT_ROWS, LookedUp, Split
 
 # Bounds the encoded pairs that are held at a time.
 CHUNK_CELLS = 1 << 20
-LEFT_OUT = -1.0
+LEFT_OUT = -np.inf
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,16 @@ class Job:
     users: pl.DataFrame
     excluded: Array
     """(2, pairs): a user's place in `users`, and an item's in the catalogue."""
+    numbers: Numbers = field(default_factory=dict)
+    """The users' columns that the objective reads."""
+
+
+@dataclass(frozen=True)
+class Order:
+    top: int
+    objective: Objective | None = None
+    """None orders by the click's probability."""
+    item_numbers: Numbers = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -29,29 +42,35 @@ class Best:
     user: Array
     item: Array
     rank: Array
-    probability: Array
+    score: Array
+    probabilities: Array
+    """(pairs, labels)"""
 
 
-def best_of(scores: Array, top: int) -> Best:
+def best_of(scores: Array, probabilities: Array, top: int) -> Best:
     """`scores` is (users, items). Of two equal items, the earlier ranks first."""
     place = max(scores.shape[1] - top, 0)
-    least = np.maximum(np.partition(scores, place, axis=1)[:, place], 0)
+    least = np.maximum(np.partition(scores, place, axis=1)[:, place], np.finfo(scores.dtype).min)
     user, item = np.divmod(np.flatnonzero(scores >= least[:, None]), scores.shape[1])
     order = np.lexsort((-scores[user, item], user))
     user = user[order]
     item = item[order]
     rank = np.arange(1, len(user) + 1) - user.searchsorted(user)
     kept = rank <= top
-    return Best(user[kept], item[kept], rank[kept], scores[user[kept], item[kept]])
+    pairs = user[kept], item[kept]
+    return Best(*pairs, rank[kept], scores[pairs], probabilities[pairs])
 
 
 class Ranker:
     """Any thread may call it. It can be pickled, for a worker on Ray."""
 
-    def __init__(self, scorer: Scorer, of_users: list[str], of_items: list[str], items: pl.DataFrame, top: int) -> None:
-        self._arguments = (scorer, of_users, of_items, items, top)
+    def __init__(
+        self, scorer: Scorer, of_users: list[str], of_items: list[str], items: pl.DataFrame, order: Order
+    ) -> None:
+        self._arguments = (scorer, of_users, of_items, items, order)
         self.scorer = scorer
-        self._top = top
+        self._order = order
+        self._output = scorer.model.every_probability
         self._sides = Sides(scorer.reader, scorer.encoder, of_users, of_items)
         self._items = self._sides.items.encode(items)
         self._split = None
@@ -66,15 +85,24 @@ class Ranker:
 
     def __call__(self, job: Job) -> Best:
         self.scorer.refuse_if_unusable()
-        scores = self._scores(job.users)
+        order = self._order
+        probabilities = self._probabilities(job.users)
+        if order.objective:
+            scores = order.objective(probabilities, job.numbers, order.item_numbers)
+        else:
+            scores = np.ascontiguousarray(probabilities[..., CLICK])
         scores[job.excluded[0], job.excluded[1]] = LEFT_OUT
-        return best_of(scores, self._top)
+        return best_of(scores, probabilities, order.top)
 
-    def _scores(self, typed_users: pl.DataFrame) -> Array:
+    def _empty(self, users: int) -> Array:
+        return np.empty((users, len(self._items), len(self.scorer.outputs)), np.float32)
+
+    def _probabilities(self, typed_users: pl.DataFrame) -> Array:
+        """-> (users, items, labels)"""
         users = self._sides.users.encode(typed_users)
         if self._split and self._looked_up_items:
             return self._from_looked_up(self._split, users, self._looked_up_items)
-        scores = np.empty((len(users), len(self._items)), np.float32)
+        scores = self._empty(len(users))
         layout = self.scorer.encoder.layout
         chunk_pairs = max(CHUNK_CELLS // (layout.slots + layout.value_columns), 1)
         chunk_users = max(chunk_pairs // len(self._items), 1)
@@ -87,16 +115,18 @@ class Ranker:
 
     def _from_looked_up(self, split: Split, users: EncodedSide, items: LookedUp) -> Array:
         looked_up = split.look_up_users(users.ids, users.values)
-        scores = np.empty((len(users), len(self._items)), np.float32)
+        scores = self._empty(len(users))
         for row in range(len(users)):
             user = {name: tensor[row : row + 1] for name, tensor in looked_up.items()}
-            scores[row] = split.predict_looked_up(user, items, "probability")
+            scores[row] = with_label_axis(split.predict_looked_up(user, items, self._output))
         return scores
 
     def _pair_by_pair(self, users: EncodedSide, items: EncodedSide) -> Array:
-        """-> (users, items)"""
+        """-> (users, items, labels)"""
         ids, values = self._sides.pairs(users, items)
         if self._split:
             by_user = zip(np.split(ids, len(users)), np.split(values, len(users)), strict=True)
-            return np.stack([self._split.predict(*pairs) for pairs in by_user])
-        return self.scorer.model.predict(ids, values).reshape(len(users), len(items))
+            scores = np.stack([self._split.predict(*pairs, self._output) for pairs in by_user])
+        else:
+            scores = self.scorer.model.predict(ids, values, self._output)
+        return scores.reshape(len(users), len(items), -1)
