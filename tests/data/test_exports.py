@@ -47,6 +47,15 @@ def test_an_export_gives_the_clean_files_proposal_and_scores(clean, tmp_path, na
     assert scores(scorer, tmp_path / name) == expected
 
 
+def test_a_delta_table_gives_its_live_rows_and_not_those_that_were_replaced(clean, tmp_path):
+    reference, scorer, expected = clean
+    rows = pl.DataFrame(ROWS)
+    rows.with_columns(pl.col("click") * 0).write_delta(tmp_path / "delta")
+    rows.write_delta(tmp_path / "delta", mode="overwrite")
+    assert proposal(make_project(tmp_path, None, {"data.path": str(tmp_path / "delta")})) == proposal(reference)
+    assert scores(scorer, tmp_path / "delta") == expected
+
+
 @pytest.mark.parametrize("content", [FORMS["spark"], text(ROWS, null="NA"), text(ROWS, null="None")], ids=range(3))
 def test_training_gets_the_clean_files_rows(clean, tmp_path, content):
     project = run_stages(project_on(tmp_path, content, "log"), "encode")

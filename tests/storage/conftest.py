@@ -6,8 +6,8 @@ from tests.storage.server import Bucket, Server
 
 
 @pytest.fixture(scope="session")
-def s3_server():
-    with Server().running() as server:
+def s3_server(tmp_path_factory):
+    with Server().running(tmp_path_factory.mktemp("s3")) as server:
         yield server
 
 

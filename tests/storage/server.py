@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import threading
 import uuid
 from contextlib import contextmanager
@@ -36,7 +35,9 @@ class Server:
         return [body[: len(body) // 2] if fault else body]
 
     @contextmanager
-    def running(self):
+    def running(self, folder):
+        no_settings = folder / "aws"
+        no_settings.touch()
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         listener = make_server("127.0.0.1", 0, self, threaded=True)
         self.environment = {
@@ -46,8 +47,8 @@ class Server:
             "AWS_REGION": "us-east-1",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_CONFIG_FILE": str(no_settings),
+            "AWS_SHARED_CREDENTIALS_FILE": str(no_settings),
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
         }

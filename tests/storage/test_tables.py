@@ -18,10 +18,13 @@ from pyroaring import BitMap64
 
 import ctrflow
 from ctrflow.cli.main import app
+from ctrflow.config.project import Project
 from ctrflow.data.content import hash_of
 from ctrflow.data.sources import list_files
+from ctrflow.data.tables.parts import _open_once
 from ctrflow.errors import DataError
-from ctrflow.files import read_json
+from ctrflow.files import read_json, remove
+from ctrflow.pipeline.pins import Pin
 from tests.helpers import clicks, make_project, read, report, run_stages, shell, write
 
 
@@ -229,6 +232,17 @@ def test_a_table_is_never_read_as_a_heap_of_files(format, tmp_path):
             list_files(inside)
 
 
+def test_a_pin_does_not_hold_for_a_table_that_was_made_again(tmp_path):
+    write_deltalake(tmp_path / "log", numbered(0, 5))
+    (part,) = list_files(tmp_path / "log")
+    pin = Pin(part, hash_of(part))
+    assert pin.still_holds(Project(tmp_path))
+    remove(tmp_path / "log")
+    write_deltalake(tmp_path / "log", numbered(5, 10))
+    _open_once.cache_clear()  # As in a later run.
+    assert not pin.still_holds(Project(tmp_path))
+
+
 def commit(root):
     shell(root, "git", "add", "params.yaml")
     shell(root, "git", "-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-qam", "A day")
@@ -263,6 +277,6 @@ def test_a_project_pins_its_snapshot_and_an_older_commit_reads_it_again(format, 
     table.append(clicks(500, seed=2))
     assert report(run_stages(project, "validate"), "validation")["rows"] == 5500
     shell(project.root, "git", "checkout", "-qf", "HEAD~")
-    shell(project.root, "rm", "-r", project.state)
+    remove(project.state)
     assert report(run_stages(project, "validate"), "validation")["rows"] == 4000
     assert read_json(project.inputs) == first_inputs

@@ -117,11 +117,9 @@ class _Freezer:
         return pins
 
     def _refuse_if_lost(self, pin: Pin) -> None:
-        """A table keeps its older snapshots, and an object may since have been replaced."""
-        if isinstance(pin.file, Url) and not pin.still_holds(self.project):
-            was = pin.file.stat()
+        if pin.version and not pin.still_holds(self.project):
             raise DataError(
-                f"{pin.file} has changed since this commit. Restore its version {was.version or was.etag}, "
+                f"{pin.file} has changed since this commit. Restore its version {pin.version}, "
                 "or switch to a branch to take it as it is."
             )
 

@@ -32,12 +32,17 @@ class Pin:
     file: DataFile
     sha256: str
 
+    @property
+    def version(self) -> str | None:
+        """None for a local file, which DVC versions."""
+        if isinstance(self.file, Url):
+            return self.file.stat().version or self.file.stat().etag
+        return str(self.file.version) if isinstance(self.file, TablePart) else None
+
     def still_holds(self, project: Project) -> bool:
         """Whether the file is as it was."""
         file = self.file
-        if isinstance(file, TablePart):
-            return True  # A snapshot never changes.
-        if isinstance(file, Url):
+        if not isinstance(file, Path):
             with reading(str(file)):
                 file = file.current()
             if stamp_of(file) == stamp_of(self.file):
@@ -116,11 +121,8 @@ class Pins:
         """For the lineage: each object's version by its URL, and each table's by its name."""
         versions = {}
         for pin in filter(None, map(self.find, names)):
-            file = pin.file
-            if isinstance(file, Url):
-                versions[str(file)] = file.stat().version or file.stat().etag
-            if isinstance(file, TablePart):
+            if pin.version:
+                place = pin.file.table if isinstance(pin.file, TablePart) else pin.file
                 # A bundle names none of this machine's folders.
-                table = str(file.table) if isinstance(file.table, Url) else file.table.name
-                versions[table] = str(file.version)
+                versions[place.name if isinstance(place, Path) else str(place)] = pin.version
         return versions

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ctrflow.data.tables.delta import DeltaSnapshot
 from ctrflow.data.tables.iceberg import IcebergSnapshot
 from ctrflow.data.tables.snapshot import Snapshot
+from ctrflow.errors import DataError
 from ctrflow.files import fingerprint
 from ctrflow.storage.location import Location
 
@@ -53,6 +54,12 @@ class TablePart:
 
     def absolute(self) -> "TablePart":
         return replace(self, table=self.table.absolute())
+
+    def current(self) -> "TablePart":
+        """With its stamp as it is now. A version never changes, but a table may be dropped and made again."""
+        if self.partition not in self._snapshot.partitions:
+            raise DataError(f"{self}: version {self.version} has no such rows any more. The table was made anew.")
+        return replace(self, stamp=self._snapshot.partitions[self.partition])
 
     @property
     def _snapshot(self) -> Snapshot:
