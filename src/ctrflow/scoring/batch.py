@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block
-from ctrflow.data.sources import STANDARD_STREAM, DataFile
+from ctrflow.data.sources import STANDARD_STREAM, DataFile, fetched_ahead
 from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.guard import refuse
@@ -86,7 +86,7 @@ def scoring_jobs(scorer: Scorer, files: Sequence[DataFile], options: Options) ->
     layout = scorer.encoder.layout
     cells = layout.row_cells - scorer.reader.own_vector_cells
     size = BLOCK_BYTES * min(len(layout.fields) * 4, cells) // cells
-    for path in files:
+    for path in fetched_ahead(files):
         source = "standard input" if path == STANDARD_STREAM else str(path)
         for parse in scorer.reader.blocks(path, source, options.keep, size):
             yield partial(_score_block, scorer, options, source, parse)
