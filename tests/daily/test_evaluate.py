@@ -42,6 +42,7 @@ def test_the_test_file_gives_the_figures_of_the_run(tmp_path):
     settings = {"data.label": "y", "data.positive": "hit", "data.weight": "w", "data.negatives_kept": 0.5}
     settings |= {"features.position.kind": "position", "export.precision": "float32", "gate.max_calibration_error": 9}
     settings |= {"gate.min_auc": 0, "gate.significant": False, "gate.max_normalized_entropy": 9}
+    settings |= {"data.max_bad_rows": 0.01}
     for seed, name in enumerate(("path", "valid", "test")):
         rows = clicks(3000, seed=seed).drop("time").rename({"click": "y"})
         rows = rows.with_columns(pl.col("y").replace_strict({0: "miss", 1: "hit"}), w=1 + pl.int_range(pl.len()) % 3)
@@ -52,3 +53,11 @@ def test_the_test_file_gives_the_figures_of_the_run(tmp_path):
     assert found.figures | {"simulated": False} == pytest.approx(report(project, "metrics"), abs=1e-5)
     assert "auc_without_position" in found.figures and not found.known_rows
     assert evaluate(scorer, [tmp_path / "path.csv"]).known_rows == 3000
+
+    def with_bad_weights(count):
+        damaged = rows.with_columns(w=pl.when(pl.int_range(pl.len()) >= count).then("w"))
+        return [write(damaged, tmp_path / "damaged.csv")]
+
+    assert evaluate(scorer, with_bad_weights(30)).figures["rows"] == 2970
+    with pytest.raises(DataError, match="31 of 3,000 rows are bad"):
+        evaluate(scorer, with_bad_weights(31))

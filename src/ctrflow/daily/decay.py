@@ -17,7 +17,7 @@ def refuse_decay(project: Project, served: int | None) -> None:
     registry = Registry(project.registry)
     if not served or not (faults := decay(registry, served, project.settings)):
         return
-    if registry.champion in (version.version for version in registry.family(served)):
+    if registry.champion in [version.version for version in registry.family(served)]:
         cure = f"Mend the data, wait for a better challenger, or accept it with `ctrflow promote {registry.champion}`."
     else:
         cure = f"Version {registry.champion} has replaced it, so the next run will pass. Check the scores that it gave."

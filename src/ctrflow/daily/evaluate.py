@@ -1,13 +1,15 @@
 """Measure any version on labelled files."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import call
 
 import polars as pl
 
 from ctrflow.config.project import Project
 from ctrflow.data.content import hash_of
-from ctrflow.data.reader import Block, Reader
+from ctrflow.data.reader import Reader
 from ctrflow.data.schema import Column
 from ctrflow.data.sources import DataFile
 from ctrflow.errors import DataError, UsageError
@@ -15,6 +17,8 @@ from ctrflow.evaluation.by_label import Figures
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.scoring.measuring import Tally, Truth, learnt_until
 from ctrflow.scoring.scorer import Scorer
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,23 @@ def _blocks(scorer: Scorer, reader: Reader, path: DataFile) -> Iterator[pl.DataF
         from ctrflow.pipeline.labelling import labelled_rows  # Not in the base install.
 
         return labelled_rows(project, path, scorer.reader)
-    return ordered_map(_sound_rows, reader.blocks(path, str(path)), worker_threads())
+    return _sound_rows(reader, path, scorer.bundle.manifest.lineage.data_setting("max_bad_rows"))
 
 
-def _sound_rows(parse: Callable[[], Block]) -> pl.DataFrame:
-    block = parse()
-    block.refuse_bad_rows()
-    return block.rows
+def _sound_rows(reader: Reader, path: DataFile, max_bad_share: float) -> Iterator[pl.DataFrame]:
+    """As many bad rows are set aside as the model's training allowed."""
+    rows = 0
+    bad_rows = 0
+    for block in ordered_map(call, reader.blocks(path, str(path)), worker_threads()):
+        if not max_bad_share:
+            block.refuse_bad_rows()
+        rows += len(block.rows)
+        bad_rows += len(block.bad)
+        yield block.good_rows
+    if bad_rows > max_bad_share * rows:
+        raise DataError(f"{path}: {bad_rows:,} of {rows:,} rows are bad, more than data.max_bad_rows. Mend the file.")
+    if bad_rows:
+        logger.warning(f"{path}: {bad_rows:,} bad rows were set aside.")
 
 
 def _is_training_file(scorer: Scorer, path: DataFile) -> bool:
@@ -64,7 +78,7 @@ def evaluate(scorer: Scorer, files: Sequence[DataFile]) -> Evaluation:
     truth = Truth.of(lineage)
     reader = _reader(scorer, truth)
     time = lineage.data_setting("time")
-    until = learnt_until(scorer)
+    until = learnt_until(scorer.bundle)
     known_rows = 0
 
     def counted(path: DataFile) -> Iterator[pl.DataFrame]:

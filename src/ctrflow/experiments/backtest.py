@@ -129,6 +129,8 @@ def backtest(project: Project, days: int, say: Callable[[str], None]) -> Backtes
     settings = project.settings
     if settings.split_method != "time":
         raise UsageError("A backtest needs a split by time. Set data.time, with no data.valid or data.test.")
+    if settings.encode.sample_negatives:
+        raise UsageError("A backtest needs logged non-clicks, and with encode.sample_negatives the log has none.")
     project.state.mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="backtest-", dir=project.state) as scratch:
         result = _replay(project, Path(scratch), days, say)

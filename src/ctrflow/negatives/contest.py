@@ -8,9 +8,10 @@ import polars as pl
 
 from ctrflow.config.sections.operation import Promote
 from ctrflow.errors import DataError
-from ctrflow.evaluation.challenge import LEAST_OF_A_CLASS, SLICE_ERRORS, Comparison, Verdict, slices
+from ctrflow.evaluation.challenge import SLICE_ERRORS, Comparison, Verdict, slices
 from ctrflow.evaluation.evidence import Evidence, pool
 from ctrflow.evaluation.intervals import ONE_SIDED_95
+from ctrflow.evaluation.metrics import LEAST_OF_A_CLASS
 from ctrflow.evaluation.top_k import mean_estimate
 from ctrflow.layout import Array
 from ctrflow.negatives.rankings import Rankings

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
@@ -30,7 +31,7 @@ logger = get_logger("ctrflow")
 
 
 def run_once() -> int:
-    retrain = load_flow_from_entrypoint(RETRAIN)
+    retrain: Callable[[], object] = load_flow_from_entrypoint(RETRAIN)
     print_plainly()
     try:
         retrain()

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from ctrflow.bundle.contents import Lineage
+from ctrflow.bundle.manifest import Bundle
 from ctrflow.data.counts import labels_and_weights
 from ctrflow.data.schema import Column
 from ctrflow.data.splits import TEST
@@ -21,6 +22,7 @@ from ctrflow.evaluation.by_label import MORE_LABELS, Figures
 from ctrflow.layout import Array, Examples
 from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.more_labels import MoreLabels, with_more_labels
+from ctrflow.past.tables import read_past_until
 from ctrflow.scoring.scorer import Scorer
 
 
@@ -74,10 +76,10 @@ class Truth:
         return labels, weights / np.where(labels, 1, self.negatives_kept)
 
 
-def learnt_until(scorer: Scorer) -> int | None:
+def learnt_until(bundle: Bundle) -> int | None:
     """The first second of which the served weights and tables know no label. None if time does not tell."""
-    manifest = scorer.bundle.manifest
-    ends = [scorer.encoder.past_until]
+    manifest = bundle.manifest
+    ends = [read_past_until(bundle.folder)]
     if cuts := manifest.lineage.splitter.cuts:
         ends.append(cuts[-1] if manifest.judged else cuts[TEST])
     return max((end for end in ends if end is not None), default=None)

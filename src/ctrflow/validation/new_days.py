@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from ctrflow.bundle.manifest import Bundle
 from ctrflow.bundle.record import ServedDay
 from ctrflow.data.parsed import ParsedFile, read_part
 from ctrflow.data.timeline import as_date
@@ -66,8 +67,8 @@ def days_between(files: list[ParsedFile], start: int, end: int) -> list[DayRows]
     ]
 
 
-def _new_days(inputs: RunInputs, champion: Scorer) -> list[DayRows]:
-    lineage = champion.bundle.manifest.lineage
+def _new_days(inputs: RunInputs, champion: Bundle) -> list[DayRows]:
+    lineage = champion.manifest.lineage
     files = [file for file in inputs.files if file.source.role in ("log", "train")]
     if not inputs.span:
         # A file that was rewritten may still hold the champion's training rows, so its name counts too.
@@ -85,15 +86,17 @@ def _new_days(inputs: RunInputs, champion: Scorer) -> list[DayRows]:
     return days_between(files, max(data_end, learnt_until(champion) or data_end), settled_until)
 
 
-def _measure(inputs: RunInputs, champion: Scorer, day: DayRows) -> ServedDay | None:
-    """None while the day has too few rows to say anything."""
-    truth = Truth.of(champion.bundle.manifest.lineage)
-    with Tally.open(inputs.project.state) as tally:
-        tally.add(champion, truth, day.blocks(champion, truth, inputs.settings.data.time))
-        figures = tally.figures()
-    if not figures or min(figures["clicks"], figures["rows"] - figures["clicks"]) < LEAST_OF_A_CLASS:
-        return None
-    return ServedDay(name=day.name, source=day.source, metrics=figures)
+def _measure(inputs: RunInputs, bundle: Bundle, days: list[DayRows]) -> Iterator[ServedDay]:
+    """A day that has too few rows to say anything is left for a later run."""
+    truth = Truth.of(bundle.manifest.lineage)
+    champion = Scorer(bundle)
+    champion.encoder.use_text_cache(inputs.project.texts)
+    for day in days:
+        with Tally.open(inputs.project.state) as tally:
+            tally.add(champion, truth, day.blocks(champion, truth, inputs.settings.data.time))
+            figures = tally.figures()
+        if figures and min(figures["clicks"], figures["rows"] - figures["clicks"]) >= LEAST_OF_A_CLASS:
+            yield ServedDay(name=day.name, source=day.source, metrics=figures)
 
 
 def measure_champion(inputs: RunInputs) -> None:
@@ -104,17 +107,16 @@ def measure_champion(inputs: RunInputs) -> None:
     version = registry.version(registry.champion)
     settings = inputs.settings
     try:
-        champion = Scorer(registry.bundle(version.version))
-        champion.encoder.use_text_cache(inputs.project.texts)
-        lineage = champion.bundle.manifest.lineage
+        champion = registry.bundle(version.version, verify=False)
+        lineage = champion.manifest.lineage
         is_same_task = all(lineage.data_setting(key) == getattr(settings.data, key) for key in MEANING)
-        if not is_same_task or lineage.simulated != (settings.data.path is None):
+        if not is_same_task or lineage.samples_negatives or lineage.simulated != (settings.data.path is None):
             return
         days = _new_days(inputs, champion)
         known = {day.source for day in version.days}
         at_hand = {file.folder for file in inputs.in_use}
         due = [day for day in days if day.source not in known and all(file.folder in at_hand for file in day.files)]
-        measured = [served for day in due if (served := _measure(inputs, champion, day))]
+        measured = list(_measure(inputs, Bundle.open(champion.folder), due)) if due else []
     except (DataError, UsageError) as error:
         logger.info(f"Could not measure version {version.version} on the new rows: {error}")
         return

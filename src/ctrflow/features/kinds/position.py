@@ -51,7 +51,7 @@ class Position(DenseFeature):
 
     def numbers(self, block: Block) -> Array:
         index = pc.index_in(block.column(self.columns[0]).to_arrow(), self._known)
-        return np.nan_to_num(1 + pl.Series(index).to_numpy(), nan=NO_POSITION)[:, None]
+        return (1 + pl.Series(index)).fill_null(NO_POSITION).to_numpy()[:, None]
 
     def onnx(self, graph: "EncoderGraph") -> str:
         places = {"": NO_POSITION} | {value: place for place, value in enumerate(self.values, 1)}
