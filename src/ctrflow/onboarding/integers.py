@@ -36,6 +36,8 @@ class Integers:
             return "all are equally common"
         if self._common_ones_are_scattered():
             return "common ones are scattered"
+        if self._are_numbered_by_frequency():
+            return "they seem to be numbered by frequency"
         if self._neighbours_differ():
             return "neighbouring values have unlike click rates"
         return None
@@ -46,13 +48,22 @@ class Integers:
         # The model gets a number in single precision, which would merge large ids.
         if len(np.unique(self.values.astype(np.float32))) < 0.95 * len(self.values):
             return False
+        # A count with a cap looks like a short numbering.
+        if len(self.values) < 200 and self._are_numbered_by_frequency():
+            return True
         has_long_tail = np.median(self.values) - self.values[0] < 0.3 * np.ptp(self.values)
         return bool(self.labels is None or has_long_tail or self._click_rate_follows_order())
 
     def may_be_rare_ids(self) -> bool:
         """Ids that come back too seldom for a sample to judge. They fill their range evenly, as amounts seldom do."""
-        if len(self.values) < 1000 or self.counts.mean() >= 5:
-            return False
+        return bool(len(self.values) >= 1000 and self.counts.mean() < 5 and self._fill_their_range())
+
+    def _are_numbered_by_frequency(self) -> bool:
+        """Most rows have a low value, as with counts. But large counts grow sparse, and a numbering has no gaps."""
+        is_skewed = np.median(self.numbers) - self.values[0] < 0.15 * np.ptp(self.values)
+        return bool(len(self.values) > FEW_VALUES and is_skewed and self._fill_their_range())
+
+    def _fill_their_range(self) -> bool:
         shares = np.linspace(0.1, 0.9, 9)
         places = (np.quantile(self.values, shares) - self.values[0]) / np.ptp(self.values)
         return bool(np.abs(places - shares).max() < 0.15)
