@@ -65,7 +65,7 @@ class _Counted(io.RawIOBase):
 def unpacked(file: IO[bytes], name: str) -> Iterator[tuple[io.BufferedReader, IO[bytes] | None]]:
     """-> the bytes, unpacked; and `file` itself, if it holds those same bytes and can seek."""
     packed = _Counted(file)
-    stream = io.BufferedReader(packed, _BUFFER_BYTES)
+    stream: io.BufferedReader = io.BufferedReader(packed, _BUFFER_BYTES)
     start = stream.peek()[:16]
     codec = next((codec for magic, codec in _CODECS.items() if re.match(magic, start)), None)
     if codec:

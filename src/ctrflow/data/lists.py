@@ -33,14 +33,21 @@ def to_lists(cells: pa.Array, problems: Problems, column: Column) -> pl.Series:
     for item, problem in item_problems.by_row.items():
         problems.by_row.setdefault(int(row_of_item[item]), problem)
 
-    offsets = np.searchsorted(row_of_item[items.is_not_null().to_numpy()], np.arange(len(cells) + 1))
-    too_long = pl.Series(np.diff(offsets) > MAX_LIST_LENGTH)
-    problems.flag(too_long, cells, f"has more values than the limit of {MAX_LIST_LENGTH:,}")
-    return pl.Series(pa.LargeListArray.from_arrays(from_numpy(offsets), items.drop_nulls().to_arrow()))
+    if items.has_nulls():
+        row_of_item = row_of_item[items.is_not_null().to_numpy()]
+    lengths = np.bincount(row_of_item, minlength=len(cells))
+    problems.flag(pl.Series(lengths > MAX_LIST_LENGTH), cells, f"has more values than the limit of {MAX_LIST_LENGTH:,}")
+    offsets = np.append(0, lengths.cumsum())
+    values = items.drop_nulls().to_arrow(compat_level=pl.CompatLevel.newest())  # As Polars holds it, with no copy.
+    return pl.Series(pa.LargeListArray.from_arrays(from_numpy(offsets), values))
 
 
 def split_weighted(items: pl.Series) -> tuple[pl.Series, Array]:
     """id:x -> the ids, and each x: NaN where the item has another form."""
+    # In a click log's libsvm file, nearly every field is one-hot.
+    if items.str.ends_with(":1").all():
+        ids = items.str.strip_suffix(":1")
+        return ids, np.where(ids.str.len_bytes().to_numpy() > 0, np.float32(1), np.float32("nan"))
     parts = pc.split_pattern(pc.fill_null(items.to_arrow(), ""), ":", max_splits=1, reverse=True)
     bounds = parts.offsets.to_numpy()
     ids = parts.values.take(bounds[:-1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,5 +16,6 @@ def without_words(cells: pa.Array, words: Sequence[str]) -> pa.Array:
     present = [word for word in words if all(byte in content for byte in word.encode()) and word.encode() in content]
     if not present:
         return cells
-    is_missing = pc.is_in(pc.ascii_trim_whitespace(cells), pa.array(present, cells.type))
-    return pc.if_else(is_missing, pa.scalar(None, cells.type), cells)
+    # By way of Polars, since pyarrow's own conversions first import pandas.
+    is_missing = pc.is_in(pc.ascii_trim_whitespace(cells), pl.Series(present).to_arrow().cast(cells.type))
+    return pc.if_else(is_missing, pa.nulls(1, cells.type)[0], cells)

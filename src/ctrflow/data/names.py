@@ -15,6 +15,15 @@ def plain_name(name: str) -> str:
 
 def match_names(wanted: list[str], names: Iterable[str], source: str) -> dict[str, str]:
     """Wanted name to the file's own spelling of it. An exact match wins."""
+    try:
+        return dict(_matches(tuple(wanted), tuple(names)))
+    except DataError as error:
+        raise DataError(f"{source}: {error}") from None
+
+
+@lru_cache(maxsize=16)
+def _matches(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, str]:
+    """Remembered, since a log's files nearly all have the same columns."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(plain_name(name), []).append(name)
@@ -24,7 +33,7 @@ def match_names(wanted: list[str], names: Iterable[str], source: str) -> dict[st
         alike = spellings.get(plain_name(name), [])
         matches = [other for other in alike if other == name] or [other for other in alike if other not in taken]
         if len(matches) > 1:
-            raise DataError(f"{source}: {len(matches)} columns are called '{name}'. Rename or remove all but one.")
+            raise DataError(f"{len(matches)} columns are called '{name}'. Rename or remove all but one.")
         if matches:
             found[name] = matches[0]
     return found

@@ -1,15 +1,20 @@
-"""Raw files as they are kept once parsed: typed Parquet parts and a summary, in a folder named by their content."""
+"""Raw files as they are kept once parsed: typed Parquet parts and a summary, in a folder named by their content.
 
+Small files share one Parquet file, a pack, since it takes as long to read a tiny one as one of thousands of rows.
+"""
+
+import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from ctrflow.data.profile import ColumnProfile, Profile
-from ctrflow.files import fingerprint, read_json, write_json
+from ctrflow.files import fingerprint, read_json, write_text
 
 REJECTS = "rejects.jsonl"
 SUMMARY = "summary.json"
@@ -29,14 +34,36 @@ class Input:
     """log, or train, valid or test where the user splits, or side or clicks."""
 
 
+class Packed(NamedTuple):
+    """Where a small file's rows are."""
+
+    pack: str
+    """Its folder's name."""
+    start: int
+    files: int
+    """How many files the pack was made of."""
+
+
 @dataclass(frozen=True)
 class Part:
-    """One block of a file's typed rows."""
+    """One block of a file's typed rows, or the rows of some small files that follow each other in a pack."""
 
     path: Path
     source: Input
     first_row: int
     rows: int
+    packed: Packed | None = None
+    """If set, `path` only names the part."""
+    joined: tuple["Part", ...] = ()
+
+    @property
+    def pieces(self) -> tuple["Part", ...]:
+        """Each is of one file."""
+        return self.joined or (self,)
+
+    @property
+    def stored_at(self) -> Path:
+        return part_path(self.path.parent.with_name(self.packed.pack), 0) if self.packed else self.path
 
 
 @dataclass(frozen=True)
@@ -55,18 +82,22 @@ class FileSummary:
     """Impressions that the click log can't label yet. They are not among `rows`."""
     impressions: int | None = None
     """What the rows add up to, if they are counts."""
+    hours: list[list[int]] = field(default_factory=list)
+    """The rows of `timeline.count_hours`. Only a log with a time has these."""
+    packed: Packed | None = None
 
     @property
     def shown(self) -> int:
         return self.rows if self.impressions is None else self.impressions
 
     def save(self, folder: Path) -> None:
-        write_json(folder / SUMMARY, asdict(self))
+        write_text(folder / SUMMARY, json.dumps(vars(self)))
 
     @classmethod
     def load(cls, folder: Path) -> "FileSummary":
         saved = read_json(folder / SUMMARY)
-        saved["profile"] = {name: ColumnProfile(**column) for name, column in saved["profile"].items()}
+        saved["profile"] = {name: ColumnProfile._make(column) for name, column in saved["profile"].items()}
+        saved["packed"] = saved["packed"] and Packed._make(saved["packed"])
         return cls(**saved)
 
 
@@ -81,8 +112,17 @@ class ParsedFile:
 
     @cached_property
     def hours(self) -> pl.DataFrame:
-        """As `timeline.count_hours` gives them. Only a log with a time has these."""
-        return pl.read_ipc((self.folder / HOURS).read_bytes())
+        """As `timeline.count_hours` gives them."""
+        counts = np.array(self.summary.hours, np.int64).reshape(-1, 4)
+        return pl.DataFrame(dict(zip(("hour", "rows", "first", "last"), counts.T, strict=True)))
+
+    def forget_summary(self) -> None:
+        """Once the file is parsed again, its rows may be elsewhere."""
+        vars(self).pop("summary", None)
+
+    @property
+    def pack(self) -> str | None:
+        return self.summary.packed.pack if self.summary.packed else None
 
     @property
     def has_summary(self) -> bool:
@@ -91,17 +131,39 @@ class ParsedFile:
     @property
     def has_rows(self) -> bool:
         """Pruning removes the rows of a file that has left the window, and keeps its summary."""
-        return self.has_summary and all(part.path.exists() for part in self.parts())
+        return self.has_summary and all(part.stored_at.exists() for part in self.parts())
 
     def parts(self) -> Iterator[Part]:
         first_row = 0
         for number, rows in enumerate(self.summary.parts):
-            yield Part(part_path(self.folder, number), self.source, first_row, rows)
+            yield Part(part_path(self.folder, number), self.source, first_row, rows, self.summary.packed)
             first_row += rows
 
     def verdict_path(self, check: str, *depends_on: Any) -> Path:
         """Where a check keeps its verdict on this file. Name the check's code among what it depends on."""
         return self.folder / f"{check}-{fingerprint(*depends_on)}.json"
+
+
+def parts_of(files: Iterable[ParsedFile]) -> Iterator[Part]:
+    """The files' rows in order, in as few parts as can be. A part's files all have one role."""
+    run: list[Part] = []
+    for part in (part for file in files for part in file.parts()):
+        if run and not _follows(run[-1], part):
+            yield _joined(run)
+            run = []
+        run.append(part)
+    if run:
+        yield _joined(run)
+
+
+def _follows(last: Part, part: Part) -> bool:
+    if not last.packed or not part.packed or last.source.role != part.source.role:
+        return False
+    return last.packed.pack == part.packed.pack and last.packed.start + last.rows == part.packed.start
+
+
+def _joined(run: list[Part]) -> Part:
+    return replace(run[0], rows=sum(part.rows for part in run), joined=tuple(run)) if len(run) > 1 else run[0]
 
 
 Shard = list[Part]
@@ -111,13 +173,12 @@ def shards_of(files: Iterable[ParsedFile], columns: int) -> list[Shard]:
     """Runs of parts, each enough work to be worth a task."""
     shards: list[Shard] = []
     cells = SHARD_CELLS
-    for file in files:
-        for part in file.parts():
-            if cells >= SHARD_CELLS:
-                shards.append([])
-                cells = 0
-            shards[-1].append(part)
-            cells += part.rows * max(columns, 10)
+    for part in parts_of(files):
+        if cells >= SHARD_CELLS:
+            shards.append([])
+            cells = 0
+        shards[-1].append(part)
+        cells += part.rows * max(columns, 10)
     return shards
 
 
@@ -142,4 +203,10 @@ def write_rows(path: Path, rows: pl.DataFrame) -> None:
 
 
 def read_part(part: Part, columns: Iterable[str] | None = None) -> pl.DataFrame:
-    return read_rows(part.path, columns)
+    if not part.packed:
+        return read_rows(part.path, columns)
+    return _read_pack(part.stored_at, None if columns is None else tuple(columns)).slice(part.packed.start, part.rows)
+
+
+# For the callers that go file by file. A pack's name follows its content.
+_read_pack = lru_cache(maxsize=1)(read_rows)

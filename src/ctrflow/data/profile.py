@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+
+from ctrflow.layout import Array
 
 # A number beyond this counts as infinite, so that no sum of squares overflows.
 _HUGE = 1e150
 
 
-@dataclass(frozen=True)
-class ColumnProfile:
+class ColumnProfile(NamedTuple):
     type: str
     rows: int
     missing: int
@@ -22,26 +23,6 @@ class ColumnProfile:
     """How many numbers `total` and `squares` add up."""
     total: float = 0.0
     squares: float = 0.0
-
-    @classmethod
-    def of(cls, column: pl.Series) -> "ColumnProfile":
-        missing = column.null_count()
-        if column.dtype == pl.List:
-            missing += int((column.list.len() == 0).sum())
-        if not column.dtype.is_numeric() or missing == len(column):
-            return cls(str(column.dtype), len(column), missing)
-        numbers = column.to_numpy().clip(-_HUGE, _HUGE, dtype=np.float64)  # NaN where missing.
-        finite = numbers[np.abs(numbers) < _HUGE]
-        return cls(
-            type=str(column.dtype),
-            rows=len(column),
-            missing=missing,
-            low=float(np.fmin.reduce(numbers)),
-            high=float(np.fmax.reduce(numbers)),
-            finite=len(finite),
-            total=float(finite.sum()),
-            squares=float(np.square(finite).sum()),
-        )
 
     @classmethod
     def merge(cls, parts: Sequence["ColumnProfile"]) -> "ColumnProfile":
@@ -85,7 +66,37 @@ Profile = dict[str, ColumnProfile]
 
 
 def profile_rows(rows: pl.DataFrame) -> Profile:
-    return {column.name: ColumnProfile.of(column) for column in rows}
+    if rows.is_empty():
+        return {column.name: ColumnProfile(str(column.dtype), 0, 0) for column in rows}
+    return profile_pieces(rows, [0])[0]
+
+
+def profile_pieces(rows: pl.DataFrame, starts: list[int]) -> list[Profile]:
+    """A profile for each run of rows from one start to the next. No run is empty."""
+    names = rows.columns
+    by_column = [_column_pieces(column, np.array(starts)) for column in rows]
+    return [dict(zip(names, piece, strict=True)) for piece in zip(*by_column, strict=True)]
+
+
+def _column_pieces(column: pl.Series, starts: Array) -> list[ColumnProfile]:
+    type = str(column.dtype)
+    is_missing = column.list.len().fill_null(0) == 0 if column.dtype == pl.List else column.is_null()
+    rows = np.diff(starts, append=len(column)).tolist()
+    missing = np.add.reduceat(is_missing.to_numpy(), starts, dtype=np.int32).tolist()
+    if not column.dtype.is_numeric():
+        return [ColumnProfile(type, *counts) for counts in zip(rows, missing, strict=True)]
+    numbers = column.to_numpy().clip(-_HUGE, _HUGE, dtype=np.float64)  # NaN where missing.
+    is_finite = np.abs(numbers) < _HUGE
+    finite = np.where(is_finite, numbers, 0)
+    figures = (
+        np.fmin.reduceat(numbers, starts).tolist(),
+        np.fmax.reduceat(numbers, starts).tolist(),
+        np.add.reduceat(is_finite, starts, dtype=np.int32).tolist(),
+        np.add.reduceat(finite, starts).tolist(),
+        np.add.reduceat(np.square(finite), starts).tolist(),
+    )
+    pieces = (ColumnProfile(type, *piece) for piece in zip(rows, missing, *figures, strict=True))
+    return [piece._replace(low=None, high=None) if piece.missing == piece.rows else piece for piece in pieces]
 
 
 def merge_profiles(profiles: Sequence[Profile]) -> Profile:

@@ -46,6 +46,17 @@ class Block:
             raise DataError("\n".join([*first, cure]).strip())
 
 
+@dataclass
+class MatchedBlock:
+    """Raw cells, with what `Reader.convert` must know of their file."""
+
+    raw: RawBlock
+    found: dict[str, str]
+    source: str
+    unit: str
+    decimal_marks: dict[str, str | None]
+
+
 class Join:
     """A side table, in memory and indexed by its key."""
 
@@ -107,20 +118,31 @@ class Reader:
         self, path: DataFile, name: str, keep: Sequence[str] = (), size: int = BLOCK_BYTES
     ) -> Iterator[Callable[[], Block]]:
         """Read in order. Each block is parsed when it is called, on whichever thread calls it."""
+        for parse in self.matched_blocks(path, name, keep, size):
+            yield partial(lambda parse: self.typed(parse(), keep), parse)
+
+    def matched_blocks(
+        self, path: DataFile, name: str, keep: Sequence[str] = (), size: int = BLOCK_BYTES
+    ) -> Iterator[Callable[[], MatchedBlock]]:
+        """The same, up to the conversion of the cells."""
         with open_raw_file(path, name, self.request(keep)) as file, reading(name):
             constants = {key: value for key, value in partition_values(path).items() if key not in file.names}
             found = self.match([*file.names, *constants], name, keep)
             wanted = [own for own in dict.fromkeys(found.values()) if own not in constants]
             decimal_marks = {own: file.decimal_mark(own) for own in wanted}
 
-            def finish(parse: Callable[[], RawBlock]) -> Block:
+            def finish(parse: Callable[[], RawBlock]) -> MatchedBlock:
                 with reading(name):
                     raw = parse()
                     raw.add_constants(constants)
-                    return self.convert(raw, found, f"{name}, {file.unit}", keep, decimal_marks)
+                    return MatchedBlock(raw, found, name, file.unit, decimal_marks)
 
             for parse in file.blocks(wanted, size):
                 yield partial(finish, parse)
+
+    def typed(self, block: MatchedBlock, keep: Sequence[str] = ()) -> Block:
+        with reading(block.source):
+            return self.convert(block.raw, block.found, f"{block.source}, {block.unit}", keep, block.decimal_marks)
 
     def match(self, names: list[str], source: str, keep: Sequence[str] = ()) -> dict[str, str]:
         """Each of the schema's columns that is among `names`, to its spelling there."""

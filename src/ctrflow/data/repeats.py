@@ -1,7 +1,7 @@
 """Rows of equal content: how they fall in a log, and their numbering. Memory does not follow the row count."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ctrflow.data.identity import CONTENT, with_label
-from ctrflow.data.parsed import Part, Shard, read_part
+from ctrflow.data.parsed import ParsedFile, Part, Shard, parts_of, read_part
 from ctrflow.layout import Array
 
 # Most rows of a tally, and most rows that are numbered at once.
@@ -59,22 +59,23 @@ class Repeats:
     """Whether rows of equal content are separate impressions, which a random split should scatter."""
 
     @classmethod
-    def measure(cls, files: Iterable[Iterable[Part]], label: str, are_counts: bool = False) -> "Repeats":
+    def measure(cls, files: Sequence[ParsedFile], label: str, are_counts: bool = False) -> "Repeats":
         """Rows of counts are never scattered. Here such a row counts once, as clicked if it has any click."""
         tally = Tally()
         # The tally's sample can miss one huge cell, so the commonest cell of each part is counted apart.
         commonest: dict[int, int] = {}
         total = 0
-        for number, parts in enumerate(files):
-            for part in parts:
-                if not part.rows:
-                    continue
-                rows = read_part(part, [CONTENT, label])
-                tally.add(rows[CONTENT].to_numpy(), np.full(len(rows), number), rows[label].to_numpy() > 0)
-                cells, sizes = np.unique(rows[CONTENT].to_numpy(), return_counts=True)
-                cell = int(cells[sizes.argmax()])
-                commonest[cell] = commonest.get(cell, 0) + int(sizes.max())
-                total += len(rows)
+        numbers = {file.source: number for number, file in enumerate(files)}
+        for part in parts_of(files):
+            if not part.rows:
+                continue
+            rows = read_part(part, [CONTENT, label])
+            groups = np.repeat([numbers[piece.source] for piece in part.pieces], [piece.rows for piece in part.pieces])
+            tally.add(rows[CONTENT].to_numpy(), groups, rows[label].to_numpy() > 0)
+            cells, sizes = np.unique(rows[CONTENT].to_numpy(), return_counts=True)
+            cell = int(cells[sizes.argmax()])
+            commonest[cell] = commonest.get(cell, 0) + int(sizes.max())
+            total += len(rows)
         by_file = with_rarer_label(tally.counts())
         by_cell = by_file.group_by("cell").agg(pl.col("rows", "rare").sum())
         sizes, rare = by_cell["rows"].to_numpy(), by_cell["rare"].to_numpy()

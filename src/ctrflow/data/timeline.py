@@ -25,6 +25,18 @@ def count_hours(times: pl.Series) -> pl.DataFrame:
     return by_hour.agg(rows=pl.len().cast(pl.Int64), first=time.min(), last=time.max())
 
 
+def count_hours_of_pieces(times: pl.Series, sizes: list[int]) -> list[list[list[int]]]:
+    """For each run of so many rows, the rows that `count_hours` would give. `times` may be empty."""
+    pieces: list[list[list[int]]] = [[] for _ in sizes]
+    if len(times):
+        time = pl.col("time")
+        rows = pl.DataFrame({"time": times, "piece": np.arange(len(sizes)).repeat(sizes)})
+        counts = rows.group_by("piece", hour=time // HOUR).agg(pl.len(), first=time.min(), last=time.max())
+        for piece, *hour in counts.sort("hour").iter_rows():
+            pieces[piece].append(hour)
+    return pieces
+
+
 def merge_hours(counts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     by_hour = pl.concat(counts).group_by("hour")
     return by_hour.agg(pl.col("rows").sum(), pl.col("first").min(), pl.col("last").max()).sort("hour")

@@ -96,12 +96,12 @@ class Dataset:
         start = 0
         for part in shard:
             rows = read_part(part).drop(INPUTS)
-            rows = rows.with_columns(
-                pl.lit(file_number(part.source.sha256), pl.Int64).alias(FILE),
-                pl.Series(PLACE, part.first_row + np.arange(part.rows)),
-            )
+            pieces = part.pieces
+            files = np.repeat([file_number(piece.source.sha256) for piece in pieces], [piece.rows for piece in pieces])
+            places = np.concatenate([piece.first_row + np.arange(piece.rows) for piece in pieces])
+            rows = rows.with_columns(pl.Series(FILE, files, pl.Int64), pl.Series(PLACE, places))
             if self.past:
-                rows = rows.with_columns(self.past.columns(part))
+                rows = rows.with_columns(pl.concat(pl.DataFrame(self.past.columns(piece)) for piece in pieces))
             if occurrences is not None:
                 rows = rows.with_columns(pl.Series(OCCURRENCE, occurrences[start : start + part.rows]))
             frames.append(rows)

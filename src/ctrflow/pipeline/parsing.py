@@ -14,7 +14,7 @@ from ctrflow.clicks.join import Labeller
 from ctrflow.data.cells import DTYPES
 from ctrflow.data.companions import is_part
 from ctrflow.data.identity import CONTENT, INPUTS, cell_hashes
-from ctrflow.data.parsed import HOURS, REJECTS, FileSummary, Input, ParsedFile, part_path, write_rows
+from ctrflow.data.parsed import REJECTS, FileSummary, Input, ParsedFile, part_path, write_rows
 from ctrflow.data.profile import Profile, merge_profiles, profile_rows
 from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, Reader
 from ctrflow.data.timeline import count_hours, merge_hours
@@ -28,7 +28,7 @@ PART_BYTES = 4 * BLOCK_BYTES
 _CELLS_IN_A_ROW = 16
 
 
-class _LenientReader(Reader):
+class LenientReader(Reader):
     """Reads one file, which may lack features. Whether that is allowed depends on the other files."""
 
     def __init__(self, strict: Reader) -> None:
@@ -76,6 +76,10 @@ class Parser:
     labeller: Labeller | None = None
     """Where the label is in a click log."""
 
+    @property
+    def part_bytes(self) -> int:
+        return PART_BYTES // (1 + self.reader.joined_vector_cells // _CELLS_IN_A_ROW)
+
     def parse(self, file: ParsedFile) -> None:
         with atomic(file.folder) as draft:
             draft.mkdir()
@@ -87,9 +91,8 @@ class Parser:
         schema = self.reader.schema
         if self.labeller:
             schema = schema.for_impressions(self.labeller.key)
-        reader = _LenientReader(Reader(schema, self.reader.joins))
-        size = PART_BYTES // (1 + reader.joined_vector_cells // _CELLS_IN_A_ROW)
-        blocks = enumerate(reader.blocks(self.pins.file(source.path), source.path, size=size))
+        reader = LenientReader(Reader(schema, self.reader.joins))
+        blocks = enumerate(reader.blocks(self.pins.file(source.path), source.path, size=self.part_bytes))
         sizes: list[int] = []
         first_rejects: list[str] = []
         profile: Profile = {}
@@ -112,7 +115,6 @@ class Parser:
             raise DataError("\n".join([f"{source.path}: {share}.", *first_rejects]))
         if not rows and (bad_rows or not is_part(PurePath(source.path).name)):
             raise DataError(f"{source.path}: the file has no rows. Remove it, or export it again.")
-        hours.write_ipc(folder / HOURS)
         if not rows:
             return FileSummary(rows=0, clicks=0, bad_rows=0, parts=[], absent={}, checksum="", profile={})
         clicks = int(profile[reader.schema.label].total)
@@ -127,6 +129,7 @@ class Parser:
             profile,
             unlabelled_rows,
             impressions,
+            hours.to_numpy().tolist(),
         )
 
     def _write_part(self, folder: Path, numbered_block: tuple[int, Callable[[], Block]]) -> _WrittenPart:
@@ -134,19 +137,19 @@ class Parser:
         block = parse_block()
         if not self.max_bad_share:
             block.refuse_bad_rows("To set a few such rows aside, raise data.max_bad_rows.")
-        rows = self._good_rows(block)
-        content, inputs = self._hashes(rows)
-        write_rows(part_path(folder, number), rows.with_columns(content, inputs))
+        rows = self.good_rows(block)
+        stored = self.with_hashes(rows)
+        write_rows(part_path(folder, number), stored)
         return _WrittenPart(
             rows=len(rows),
             unlabelled_rows=len(block.rows) - len(block.bad) - len(rows),
             rejects=[block.bad[row] for row in sorted(block.bad)],
-            checksum=int(content.to_numpy().sum()),
+            checksum=int(stored[CONTENT].to_numpy().sum()),
             profile=profile_rows(rows),
             hours=count_hours(rows[self.time] if self.time else pl.Series([], dtype=pl.Int64)),
         )
 
-    def _good_rows(self, block: Block) -> pl.DataFrame:
+    def good_rows(self, block: Block) -> pl.DataFrame:
         rows = block.good_rows
         if self.labeller:
             rows = self.labeller.labelled(rows)
@@ -160,7 +163,7 @@ class Parser:
         # Only a log of clicks alone may lack its label.
         return rows.with_columns(pl.col(self.reader.schema.label).fill_null(1))
 
-    def _hashes(self, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    def with_hashes(self, rows: pl.DataFrame) -> pl.DataFrame:
         hidden_from_model = {self.time, *self.reader.schema.names("extra")}
         content = np.zeros(len(rows), np.uint64)
         inputs = np.zeros(len(rows), np.uint64)
@@ -168,4 +171,4 @@ class Parser:
             content += hashes
             if name not in hidden_from_model:
                 inputs += hashes
-        return pl.Series(CONTENT, content), pl.Series(INPUTS, inputs)
+        return rows.with_columns(pl.Series(CONTENT, content), pl.Series(INPUTS, inputs))

@@ -1,6 +1,7 @@
 """The run's raw files, each parsed at most once."""
 
 import re
+from collections import Counter
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from ctrflow.machine import worker_threads
 from ctrflow.pipeline.code_hash import code_hash
 from ctrflow.pipeline.engine import mapper
 from ctrflow.pipeline.labelling import join_logs
+from ctrflow.pipeline.packing import Packer
 from ctrflow.pipeline.parsing import PART_BYTES, Parser
 from ctrflow.pipeline.pins import Pins
 from ctrflow.pipeline.vector_lengths import with_vector_lengths
@@ -109,9 +111,9 @@ class RunInputs:
         }
 
     def parse(self, files: list[ParsedFile]) -> None:
-        files = list({file.folder: file for file in files}.values())
         if not files:
             return
+        distinct = list({file.folder: file for file in files}.values())
         # Small files are read side by side; a large one takes all the threads itself.
         small = median(_size_of(self.pins.file(file.source.path)) for file in files) < PART_BYTES
         side_by_side = small or self.settings.engine == "ray"
@@ -125,7 +127,10 @@ class RunInputs:
             labeller=self.joined.labeller if self.joined else None,
         )
         run = mapper(self.settings) if side_by_side else map
-        list(run(parser.parse, files))
+        packer = Packer(parser)
+        list(run(packer.parse, packer.groups(distinct)))
+        for file in files:
+            file.forget_summary()
 
     @cached_property
     def _summarised(self) -> list[ParsedFile]:
@@ -169,15 +174,21 @@ class RunInputs:
         files = self._summarised
         if self.window:
             start, end = self.window
-            inside = (pl.col("last") >= start) & (pl.col("first") < end)
-            files = [file for file in files if len(file.hours.filter(inside))]
+            files = [f for f in files if any(last >= start and first < end for *_, first, last in f.summary.hours)]
         if not files:
             raise DataError(
                 f"No row's '{self.settings.data.time}' is in the window. Check split.train_days and label_delay_hours."
             )
         self._refuse_absent_columns(files)
-        self.parse([file for file in files if not file.has_rows])
+        broken = self._packs_that_lost_a_file()
+        self.parse([file for file in files if not file.has_rows or file.pack in broken])
         return files
+
+    def _packs_that_lost_a_file(self) -> set[str]:
+        """They are made anew, so that no rows of a deleted file stay on the disk."""
+        packed = {file.folder: file.summary.packed for file in self.files if file.summary.packed}
+        present = Counter(place.pack for place in packed.values())
+        return {place.pack for place in packed.values() if present[place.pack] < place.files}
 
     @cached_property
     def shards(self) -> list[Shard]:

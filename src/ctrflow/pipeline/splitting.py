@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from ctrflow.data.identity import CONTENT, INPUTS
-from ctrflow.data.parsed import ParsedFile, Shard, describe, read_part
+from ctrflow.data.parsed import ParsedFile, Shard, describe, parts_of, read_part
 from ctrflow.data.repeats import Repeats, labelled_hashes
 from ctrflow.data.sketch import Sketch
 from ctrflow.data.splits import SPLITS, Splitter, time_cuts
@@ -52,7 +52,7 @@ def choose_splitter(inputs: RunInputs, repeats: Repeats) -> Splitter:
 
 
 def _sketch(files: list[ParsedFile], label: str, column: str, size: int) -> Sketch:
-    return Sketch.of((labelled_hashes(part, label, column) for file in files for part in file.parts()), size)
+    return Sketch.of((labelled_hashes(part, label, column) for part in parts_of(files)), size)
 
 
 def _log_sketches(files: list[ParsedFile], label: str) -> dict[str, str]:

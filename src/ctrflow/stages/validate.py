@@ -49,7 +49,7 @@ def run(project: Project) -> None:
     _prune(inputs)
     _gather_rejects(project, files)
     profile = merge_profiles([file.summary.profile for file in files])
-    repeats = Repeats.measure((file.parts() for file in files), schema.label, bool(schema.impressions))
+    repeats = Repeats.measure(files, schema.label, bool(schema.impressions))
     splitter = choose_splitter(inputs, repeats)
 
     judge = Judge()
@@ -86,6 +86,8 @@ def _prune(inputs: RunInputs) -> None:
     side_tables = inputs.side_table_folder.name
     known = {side_tables, *(file.folder.name for file in inputs.files)}
     in_window = {side_tables, *(file.folder.name for file in inputs.in_use)}
+    known |= {file.pack for file in inputs.files if file.pack}
+    in_window |= {file.pack for file in inputs.in_use if file.pack}
     if inputs.joined:
         known |= {index.folder.name for index in (*inputs.joined.impressions, *inputs.joined.clicks)}
     prune_parsed(inputs.project, known, in_window)
@@ -115,6 +117,8 @@ def _stray_notes(inputs: RunInputs) -> list[str]:
     effect = "move no window and are left out" if inputs.window else "do not count as the log's newest"
     notes = []
     for file in inputs.files:
+        if all(last >= span.first and first <= span.last for *_, first, last in file.summary.hours):
+            continue
         strays = span.strays(file.hours)
         if len(strays):
             examples = ", ".join(as_text(second) for second in strays["first"].head(3))

@@ -12,7 +12,7 @@ from scipy.special import pdtr
 
 from ctrflow.data.counts import outcomes
 from ctrflow.data.identity import CONTENT, INPUTS
-from ctrflow.data.parsed import describe, read_part
+from ctrflow.data.parsed import describe, parts_of, read_part
 from ctrflow.data.repeats import Repeats, Tally, with_rarer_label
 from ctrflow.data.splits import SPLITS, TEST, UNUSED, VALID, Splitter
 from ctrflow.layout import Array
@@ -52,15 +52,14 @@ def _among_splits(inputs: RunInputs, splitter: Splitter) -> Iterator[str]:
     time = inputs.settings.data.time
     impressions = inputs.schema.impressions
     columns = [CONTENT, INPUTS, splitter.label, *splitter.key, *filter(None, (time, impressions))]
-    for file in inputs.in_use:
-        for part in file.parts():
-            rows = read_part(part, columns)
-            splits = splitter.assign(rows, file.source.role, time)
-            non_clicks, clicks = outcomes(rows, splitter.label, impressions).T
-            shown = non_clicks + clicks
-            used = (splits != UNUSED) & (shown > 0)
-            for column, tally in tallies.items():
-                tally.add(rows[column].to_numpy()[used], splits[used], clicks[used], shown[used])
+    for part in parts_of(inputs.in_use):
+        rows = read_part(part, columns)
+        splits = splitter.assign(rows, part.source.role, time)
+        non_clicks, clicks = outcomes(rows, splitter.label, impressions).T
+        shown = non_clicks + clicks
+        used = (splits != UNUSED) & (shown > 0)
+        for column, tally in tallies.items():
+            tally.add(rows[column].to_numpy()[used], splits[used], clicks[used], shown[used])
     tables = [with_rarer_label(tally.counts()) for tally in tallies.values()]
     for split in (VALID, TEST):
         # Test rows must not repeat validation rows either, since those choose the model.

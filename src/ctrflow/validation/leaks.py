@@ -13,11 +13,13 @@ import polars as pl
 from scipy.special import bdtr
 
 from ctrflow.data.counts import made_from_clicks, outcomes
-from ctrflow.data.parsed import ParsedFile, Part, describe
+from ctrflow.data.parsed import ParsedFile, Part, describe, parts_of
+from ctrflow.data.schema import Column
 from ctrflow.data.times import DAY, HOUR
 from ctrflow.data.vectors import is_vectors
 from ctrflow.evaluation.metrics import auc
 from ctrflow.layout import Array
+from ctrflow.machine import ordered_map, worker_threads
 from ctrflow.pipeline.run_inputs import RunInputs
 from ctrflow.validation.check import Check
 from ctrflow.validation.target import Target
@@ -93,10 +95,10 @@ def _check(inputs: RunInputs, target: Target) -> Check:
         and (settings.features[column.name].kind != "ignore" or column.type == "text")
         and column.name not in settings.validation.allow_leaks
     ]
-    parts = [part for file in files for part in file.parts()]
+    parts = list(parts_of(files))
     sample = _sample(parts, [column.name for column in columns], target, log)
-    failures = []
-    for column in columns:
+
+    def how_it_leaks(column: Column) -> str | None:
         rows = pl.DataFrame({"x": sample[column.name], "label": sample[label]})
         if column.name == settings.data.time:
             # The model sees only its hour and weekday. A stretch with no clicks is a broken feed, and no leak.
@@ -107,6 +109,10 @@ def _check(inputs: RunInputs, target: Target) -> Check:
             how = _confirmed(suspects, files, column.name, target, log) or _predicts_alone(rows, target)
         if not how and column.type == "number":
             how = _made_from_counts(parts, column.name, target)
+        return how
+
+    failures = []
+    for column, how in zip(columns, ordered_map(how_it_leaks, columns, worker_threads()), strict=True):
         if how:
             failures.append(
                 f"{describe(files)}: likely leak: column '{column.name}' {how}. It is probably not known before the "
@@ -261,15 +267,12 @@ def _confirmed(
     if not suspects:
         return None
     counts = np.zeros((len(suspects), 2), np.int64)
-    for file in files:
-        if column in file.summary.absent:
-            continue
-        for part in file.parts():
-            stored = target.read(part, [column])
-            non_clicks, clicks = outcomes(stored, target.label, target.impressions).T
-            rows = pl.DataFrame({"x": stored[column], "non_clicks": non_clicks, "clicks": clicks})
-            for number, suspect in enumerate(suspects):
-                counts[number] += rows.filter(suspect.selects).drop("x").sum().row(0)
+    for part in parts_of(file for file in files if column not in file.summary.absent):
+        stored = target.read(part, [column])
+        non_clicks, clicks = outcomes(stored, target.label, target.impressions).T
+        rows = pl.DataFrame({"x": stored[column], "non_clicks": non_clicks, "clicks": clicks})
+        for number, suspect in enumerate(suspects):
+            counts[number] += rows.filter(suspect.selects).drop("x").sum().row(0)
     for suspect, (non_clicks, clicks) in zip(suspects, counts.tolist(), strict=True):
         if _is_leak(suspect, _Classes(non_clicks, clicks), log):
             kind = "with" if suspect.label else "without"

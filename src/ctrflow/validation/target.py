@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ctrflow.config.sections.data import Data
-from ctrflow.data.parsed import ParsedFile, Part, describe, read_part
+from ctrflow.data.parsed import ParsedFile, Part, describe, parts_of, read_part
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,11 @@ class Target:
             positives = sum(file.summary.clicks for file in files)
             return sum(file.summary.shown for file in files) - positives, positives
         known = positives = 0
-        for part in _parts(files):
+        for part in parts_of(files):
             labels = self.read(part)[self.label]
             known += len(labels)
             positives += int(labels.sum())
         return known - positives, positives
-
-
-def _parts(files: list[ParsedFile]) -> Iterator[Part]:
-    return (part for file in files for part in file.parts())
 
 
 def notes_on_given(data: Data, files: list[ParsedFile]) -> Iterator[str]:
@@ -56,7 +52,7 @@ def notes_on_given(data: Data, files: list[ParsedFile]) -> Iterator[str]:
         if not target.given:
             continue
         positives = without_given = 0
-        for part in _parts(files):
+        for part in parts_of(files):
             rows = read_part(part, [target.label, target.given])
             given = rows[target.given].filter(rows[target.label] == 1)
             positives += len(given)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ctrflow.data.formats.header import csv_reader, is_number
+from ctrflow.data.formats.header import Header, csv_reader, is_number
 from ctrflow.data.raw import RawBlock
 from ctrflow.data.schema import MAX_CELL_BYTES
 from ctrflow.data.text import NOT_TEXT, TextBlock, has_bad_bytes
@@ -26,9 +26,7 @@ class _Record:
 class RecordParser:
     separator: str
     quoted: bool
-    width: int
-    number_positions: list[int]
-    """Columns that hold only numbers in the first rows."""
+    header: Header
     skips_empty_rows: bool
 
     def parse(self, block: TextBlock, positions: list[int]) -> RawBlock:
@@ -37,7 +35,7 @@ class RecordParser:
         problems = {}
         empty_rows = 0
         for number, record in self._records(block):
-            has_width = len(record.cells) == self.width
+            has_width = len(record.cells) == self.header.width
             is_blank = not record.problem and not "".join(record.cells).strip()
             if is_blank and not has_width:
                 continue
@@ -46,10 +44,10 @@ class RecordParser:
                 continue
             if record.problem or not has_width:
                 problems[len(rows)] = record.problem or (
-                    f"it has {len(record.cells)} cells, not {self.width}. "
+                    f"it has {len(record.cells)} cells, not {self.header.width}. "
                     "Mend the row, or quote cells that hold the separator"
                 )
-                record.cells = [""] * self.width
+                record.cells = [""] * self.header.width
             rows.append(record.cells)
             line_numbers.append(number)
         columns = [pa.array([row[position] or None for row in rows], pa.string()) for position in positions]
@@ -78,22 +76,24 @@ class RecordParser:
         reader = csv_reader(_within_cell_limit(lines, start), self.separator, quoted=True, strict=True)
         with suppress(csv.Error):
             record = _Record(next(reader), reader.line_num)
-            if len(record.cells) == self.width and not self._look_like_rows(lines[start : start + record.line_count]):
+            if len(record.cells) == self.header.width and not self._look_like_rows(
+                lines[start : start + record.line_count]
+            ):
                 return record
         return _Record(cells, problem=OPEN_QUOTE)
 
     def _look_like_rows(self, lines: list[str]) -> bool:
         """Two stray quotes look like one cell, which would swallow the whole rows between them."""
-        if lines[0].count(self.separator) < self.width - 1:
+        if lines[0].count(self.separator) < self.header.width - 1:
             return False
         filled = [line for line in lines[1:] if line.strip()]
         return 2 * sum(map(self._looks_like_a_row, filled)) >= len(filled)
 
     def _looks_like_a_row(self, line: str) -> bool:
         cells = line.replace('"', "").split(self.separator)
-        if len(cells) != self.width:
+        if len(cells) != self.header.width:
             return False
-        numbers = [cells[position] for position in self.number_positions]
+        numbers = [cells[position] for position in self.header.number_positions]
         return not numbers or any(is_number(cell) or not cell for cell in numbers)
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,8 @@ from ctrflow.data.names import plain_name
 from ctrflow.data.numbers import shown_decimal_mark
 from ctrflow.data.raw import RawBlock, RawFile, Source
 from ctrflow.data.text import TextBlock, text_blocks
+
+_PIECE_BYTES = 1 << 20
 
 
 class Delimited(RawFile):
@@ -34,9 +37,7 @@ class Delimited(RawFile):
         self.quoted = source.request.format.quoted
         # With a label column, a row of bare separators is no event. Without, it may be one with no values.
         self.skips_empty_rows = plain_name(source.request.label) in map(plain_name, self.names)
-        self._slow_parser = RecordParser(
-            self.separator, self.quoted, self.width, self.header.number_positions, self.skips_empty_rows
-        )
+        self._slow_parser = RecordParser(self.separator, self.quoted, self.header, self.skips_empty_rows)
         *header_lines, rest = source.head.split("\n", self.header.line_count)
         self._first_rows = rest if len(header_lines) == self.header.line_count else ""
         self._header_line = header_lines[-1] if header_lines and self.width > 1 else ""
@@ -65,11 +66,11 @@ class Delimited(RawFile):
         content = without_header_lines(block.content, self._header_line)
         block = replace(block, content=as_standard_csv(content, self.header.separator, self.quoted))
         raw = self._parse_regular(block, positions) or self._slow_parser.parse(block, positions)
-        columns = raw.cells.columns
+        raw.cells = raw.cells.rename_columns(names)
         if self.separator != self.header.separator and b'"' in content:
             # A quoted cell may have held the long separator.
-            columns = [pc.replace_substring(column, self.separator, self.header.separator) for column in columns]
-        raw.cells = pa.table(columns, names)
+            columns = [pc.replace_substring(column, self.separator, self.header.separator) for column in raw.cells]
+            raw.cells = pa.table(columns, names)
         return raw
 
     def _parse_regular(self, block: TextBlock, positions: list[int]) -> RawBlock | None:
@@ -81,22 +82,14 @@ class Delimited(RawFile):
             # Arrow would keep a quote that follows a space, and would close an open one at the block's end.
             if f'{self.separator} "'.encode() in content or last_line.count(b'"') % 2:
                 return None
-        names = [str(position) for position in range(self.width)]
+        # Pieces that fit in the processor's cache are quicker, but a quoted cell must not be cut.
+        piece_bytes = max(len(content) + 1, _PIECE_BYTES) if quoted else _PIECE_BYTES
         with suppress(pa.ArrowInvalid, UnicodeDecodeError):
             if not content.isascii():
                 content.decode()  # Bad bytes count in every column, wanted or not.
-            cells = arrow_csv.read_csv(
-                pa.BufferReader(content),
-                arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
-                arrow_csv.ParseOptions(delimiter=self.separator, quote_char='"' if quoted else False),
-                arrow_csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[names[position] for position in positions],
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+            reading, conversion = _options(self.width, tuple(positions), piece_bytes)
+            parsing = arrow_csv.ParseOptions(delimiter=self.separator, quote_char='"' if quoted else False)
+            cells = arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, conversion)
             lines = self._filled_lines(block, len(cells))
             if len(lines) == len(cells) and not self._may_hold_empty_rows(content, cells):
                 return RawBlock(cells, lines)
@@ -114,3 +107,17 @@ class Delimited(RawFile):
         if not self.skips_empty_rows or not all(column.null_count for column in cells.columns):
             return False
         return re.search(f'\n[{re.escape(self.separator)} "]+\n'.encode(), b"\n" + content) is not None
+
+
+@lru_cache(maxsize=8)
+def _options(width: int, positions: tuple[int, ...], piece_bytes: int) -> tuple[Any, Any]:
+    """For reading those columns as text. Making them takes as long as parsing a small file."""
+    names = [str(position) for position in range(width)]
+    conversion = arrow_csv.ConvertOptions(
+        check_utf8=False,
+        column_types=dict.fromkeys(names, pa.string()),
+        include_columns=[names[position] for position in positions],
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+    return arrow_csv.ReadOptions(use_threads=False, block_size=piece_bytes, column_names=names), conversion

@@ -3,8 +3,9 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ctrflow.data.formats.csv_habits import as_standard_csv, one_character
@@ -30,8 +31,13 @@ class Header:
     """Lines that precede the data: none, if the file has no header."""
     width: int
     """Cells in a row. Some exports end every row but the header with a separator, which makes one more."""
-    number_positions: list[int]
-    """Columns that hold only numbers in the first rows."""
+    first_rows: Callable[[], list[list[str]]]
+
+    @cached_property
+    def number_positions(self) -> list[int]:
+        """Columns that hold only numbers in the first rows."""
+        columns = zip(*(cells for cells in self.first_rows() if len(cells) == self.width), strict=True)
+        return [position for position, cells in enumerate(columns) if all(map(is_number, cells))]
 
 
 class _Row(NamedTuple):
@@ -53,7 +59,21 @@ def _usual_width(rows: list[_Row]) -> int:
 
 
 def find_header(source: Source) -> Header:
-    return _Search(source).header()
+    search = _Search(source)
+    return _plain_header(source, search) or search.header()
+
+
+def _plain_header(source: Source, search: "_Search") -> Header | None:
+    """A first line of known names, with the separator of the settings. Among small files, a search would show."""
+    separator = source.request.format.separator or ","
+    lines = search.lines[:3]
+    if len(lines) < 3 or any('"' in line for line in lines) or not lines[0].isascii():
+        return None
+    names = [cell.strip() for cell in lines[0].split(separator)]
+    is_even = all(line.count(separator) == len(names) - 1 for line in lines)
+    if len(names) < 2 or not is_even or not all(names) or not search.is_header(names):
+        return None
+    return Header(separator, names, 1, len(names), lambda: [row.cells for row in search.rows(separator)[1:]])
 
 
 class _Search:
@@ -61,12 +81,13 @@ class _Search:
         self.name = source.name
         self.format = source.request.format
         self.label = source.request.label
-        self.expected = {plain_name(name) for name in (*source.request.expected, *(self.format.columns or ()))}
+        self.expected = set(map(plain_name, (*source.request.expected, *(self.format.columns or ()))))
         self.lines = [line + "\n" for line in source.head.split("\n", SEARCHED_LINES)[:SEARCHED_LINES]]
+        self._split: dict[str, list[_Row]] = {}
 
     def header(self) -> Header:
         separator = self._separator()
-        rows = self._rows(separator)
+        rows = self.rows(separator)
         if not rows:
             raise DataError(f"{self.name}: the file is empty. Remove it, or export it again.")
         names, line_count = self._names(rows)
@@ -77,9 +98,7 @@ class _Search:
         width = len(names)
         if data and all(cells[width:] == [""] for cells in data):
             width += 1
-        columns = zip(*(cells for cells in data if len(cells) == width), strict=True)
-        numbers = [position for position, cells in enumerate(columns) if all(map(is_number, cells))]
-        return Header(separator, names, line_count, width, numbers)
+        return Header(separator, names, line_count, width, lambda: data)
 
     def _separator(self) -> str:
         """The first that gives a known column: the settings' own, or else a usual one."""
@@ -90,18 +109,24 @@ class _Search:
         return self._guess() or given
 
     def _gives_known_columns(self, separator: str, given: str) -> bool:
-        rows = self._rows(separator)
+        rows = self.rows(separator)
         # Some cell may hold a column's name between other marks. A header has as many cells as the rows below it.
         if separator != given:
-            usual = [row for row in rows if len(row.cells) == _usual_width(rows)]
+            width = _usual_width(rows) if rows else 0
+            usual = [row for row in rows if len(row.cells) == width]
             rows = usual if 2 * len(usual) > len(rows) else []
         return any(self._fits(row.cells) for row in rows)
 
-    def _rows(self, separator: str) -> list[_Row]:
+    def rows(self, separator: str) -> list[_Row]:
+        if separator not in self._split:
+            self._split[separator] = self._split_at(separator)
+        return self._split[separator]
+
+    def _split_at(self, separator: str) -> list[_Row]:
         content = "".join(self.lines).encode(errors="surrogateescape")
         text = as_standard_csv(content, separator, self.format.quoted).decode(errors="surrogateescape")
         reader = csv_reader(io.StringIO(text, newline="\n"), one_character(separator), self.format.quoted)
-        return [_Row(cells, reader.line_num) for cells in reader if any(cell.strip() for cell in cells)]
+        return [_Row(cells, reader.line_num) for cells in reader if "".join(cells).strip()]
 
     def _known_names(self, cells: list[str]) -> int:
         return len(self.expected.intersection(plain_name(cell) for cell in cells if len(cell) < _LONGEST_NAME))
@@ -122,6 +147,8 @@ class _Search:
             # An IPv6 address has `::` once.
             if len(counts) == 1 and min(counts) > (1 if separator == "::" else 0):
                 return separator
+        if not any(separator in line for separator in _COMMON_SEPARATORS for line in whole_lines):
+            return None
 
         from clevercsv import Sniffer  # Slow to import, and most files do not need it.
 
@@ -133,7 +160,7 @@ class _Search:
         """The column names, and how many lines precede the data."""
         width = _usual_width(rows)
         header = rows[0]
-        if not self._known_names(header.cells) == len(header.cells) == width:
+        if len(header.cells) != width or not self._is_plainly_first(header.cells):
             # A title may stand above the header.
             header = max(rows, key=lambda row: (self._known_names(row.cells), len(row.cells) == width))
         known = self._known_names(header.cells)
@@ -146,6 +173,17 @@ class _Search:
                 return [f"column_{number}" for number in range(1, width + 1)], 0
         names = [cell.strip() or f"unnamed_{number}" for number, cell in enumerate(header.cells, 1)]
         return names, header.last_line
+
+    def is_header(self, cells: list[str]) -> bool:
+        """Beyond doubt: all its cells are known names, or it has most of them."""
+        known = self._known_names(cells)
+        return known == len(cells) or 2 * known > max(len(self.expected), len(cells))
+
+    def _is_plainly_first(self, cells: list[str]) -> bool:
+        """Whether a row is the header, or a row of a file that has none, and so no title."""
+        if self.is_header(cells):
+            return True
+        return bool(self.format.columns) and 2 * sum(map(bool, cells)) > len(cells) and any(map(is_number, cells))
 
     def _listed_names(self, listed: list[str], rows: list[_Row], width: int) -> list[str]:
         ends_with_separator = not any(row.cells[-1] for row in rows)

@@ -91,7 +91,7 @@ class JsonLines(RawFile):
         if re.match(r'\s*\{\s*["}]', source.head):
             return True
         # A remark may precede the first object.
-        return any(_json_object(line) for line in source.head.split("\n", 3)[:3])
+        return any("{" in line and _json_object(line) for line in source.head.split("\n", 3)[:3])
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

@@ -64,7 +64,7 @@ class Sparse(RawFile):
         rows = text.to_frame().with_row_index("line", block.first_line).filter(pl.col("text") != "")
         line_numbers = rows["line"].to_list()
 
-        pair = r"\d{1,18}:[^\s:]+:[^\s:]+" if self.has_fields else r"\d{1,18}:[^\s:]+"
+        pair = r"[0-9]{1,18}:[^\s:]+:[^\s:]+" if self.has_fields else r"[0-9]{1,18}:[^\s:]+"
         sound = rows["text"].str.contains(rf"^(?:[^\s:]+|{pair})(?:[ \t]+{pair})*$")
         form = "field:index:value" if self.has_fields else "index:value"
         problems = dict.fromkeys((~sound).arg_true(), f"it is not a label followed by {form} pairs")
