@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import ctrflow
 from ctrflow.cli.rank import rank
+from ctrflow.cli.scoring import explain
 from ctrflow.daily.evaluate import evaluate
 from ctrflow.errors import DataError, RejectedError, UsageError
 from ctrflow.features.dataset import held_out_rows
@@ -67,6 +68,12 @@ def test_init_does_so_where_all_labels_are_1_and_no_name_tells(tmp_path):
     settings = make_project(tmp_path, rows).settings
     assert settings.encode.sample_negatives.item == ["b", "tags", "price"]
     assert settings.features["position"].kind == "ignore"
+
+
+def test_a_log_that_is_sorted_by_its_label_is_not_taken_for_clicks_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("ctrflow.onboarding.sample.SAMPLE_BYTES", 20_000)
+    path = write(log().with_columns(label=pl.int_range(pl.len()) < 4000), tmp_path / "log.csv")
+    assert make_project(tmp_path, None, {"data.path": str(path)}).settings.encode.sample_negatives is None
 
 
 @pytest.mark.parametrize("name, values", [("converted", 2), ("rating", 5)])
@@ -146,6 +153,12 @@ def test_the_report_leads_with_ndcg_and_evaluate_refuses_by_name(project):
     assert all(words in page for words in ("NDCG@10", "Recall@10", "Popularity", "not click probabilities"))
     with pytest.raises(UsageError, match=r"encode\.sample_negatives"):
         evaluate(ctrflow.load(project.root), [project.root / "data/log/a.parquet"])
+
+
+def test_explain_finds_that_the_user_and_the_item_matter_most(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    assert CliRunner().invoke(explain).exit_code == 0
+    assert {entry["column"] for entry in report(project, "explain")["importance"][:2]} == {"user", "item"}
 
 
 def test_the_gate_rejects_a_model_that_is_no_better_than_popularity(tmp_path):

@@ -3,8 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
 import ctrflow
+from ctrflow.cli.scoring import explain
 from ctrflow.daily.evaluate import evaluate
 from ctrflow.errors import DataError, UsageError
 from ctrflow.evaluation.metrics import measure, sigmoid
@@ -64,6 +66,15 @@ def test_evaluate_reads_a_file_of_counts(twins, tmp_path):
     expected = measure(single["click"].to_numpy(), scorer.score(single), np.ones(len(single)))
     found = evaluate(scorer, [write(rows, tmp_path / "new.csv")])
     assert found.figures == pytest.approx(expected, rel=1e-4)
+
+
+def test_explain_weighs_the_rows_by_their_impressions(twins, monkeypatch):
+    rises = []
+    for project in twins:
+        monkeypatch.chdir(project.root)
+        assert CliRunner().invoke(explain).exit_code == 0
+        rises.append({entry["column"]: entry["logloss_rise"] for entry in report(project, "explain")["importance"]})
+    assert rises[0]["site"] == pytest.approx(rises[1]["site"], rel=0.5)
 
 
 def test_the_two_models_are_equally_good(twins):

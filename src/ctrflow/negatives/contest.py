@@ -50,6 +50,10 @@ def contest_by_ndcg(
     """The challenger wins if it is, with 95% confidence, worse by less than the margin."""
     if (settled := precedence(champion.bundle.manifest.lineage, challenger.bundle.manifest.lineage)) is not None:
         return Verdict(settled)
+    of_champion = champion.bundle.manifest.lineage.settings["encode"]["sample_negatives"]["item"]
+    lacking = [name for name in of_champion if name in champion.columns and name not in rankings.sampling.item_columns]
+    if lacking:
+        return Verdict([f"The champion needs the item's '{lacking[0]}', which the catalogue no longer has. {OVERRIDE}"])
     rankings = rankings.only(unseen_by_champion(champion, challenger, rankings.clicks, time))
     queries = rankings.queries
     if len(queries) < LEAST_OF_A_CLASS:

@@ -8,20 +8,20 @@ from typing import Any
 import polars as pl
 
 from ctrflow.config.loading import check_settings
-from ctrflow.data.names import has_time_name, match_names
+from ctrflow.config.sections.data import Data
+from ctrflow.data.names import has_time_name
 from ctrflow.data.raw import Request
 from ctrflow.data.schema import FileFormat
 from ctrflow.data.sources import DataFile, list_files
 from ctrflow.errors import DataError, UsageError
 from ctrflow.onboarding.click_sample import ClickSample
-from ctrflow.onboarding.counts_proposal import as_outcome, find_counts
+from ctrflow.onboarding.counts_proposal import as_outcome
 from ctrflow.onboarding.file_settings import guess_and_sample
-from ctrflow.onboarding.negatives_proposal import MODEL, may_have_no_label, propose_item
+from ctrflow.onboarding.label_proposal import LABEL_NAMES, settle_label
+from ctrflow.onboarding.negatives_proposal import MODEL, has_clicks_alone, propose_item
 from ctrflow.onboarding.past_proposal import Log, propose_past
 from ctrflow.onboarding.proposal import as_position, propose
 from ctrflow.onboarding.sample import Sample, sample_files
-
-LABEL_NAMES = ["click", "clicked", "is_click", "label", "clk", "target", "y"]
 
 
 @dataclass
@@ -36,12 +36,7 @@ class Draft:
         """`given` are the settings that the user's options make."""
         data = self.raw["data"]
         data |= {key: value for key, value in given["data"].items() if value is not None}
-        # The files can't be read until their format is checked, and that needs some feature to stand in.
-        format_only = {
-            "data": data | {"time_format": None, "time": None, "clicks": None, "impressions": None},
-            "features": {"\0": {"kind": "numeric"}},
-        }
-        checked = check_settings(format_only).data
+        checked = _checked_format(data)
 
         label = str(data.get("label", "label"))
         expected = [label] if "label" in data else LABEL_NAMES
@@ -52,11 +47,8 @@ class Draft:
             raise DataError(f"{source}: the file has no rows.")
         data |= sample.settings
         click_sample = self._sample_clicks(sample, root) if data.get("clicks") else None
-        has_no_label = not click_sample and self._has_no_label(sample, source, given)
-        if has_no_label:
-            data["label"] = "click"
-        elif not click_sample and not self._settle_counts(sample, source):
-            self._settle_label(sample, source)
+        if not click_sample:
+            self.notes.append(settle_label(data, sample, source, bool(_given_negatives(given))))
         if labels := data.get("more_labels"):
             data["more_labels"] = {
                 sample.spelling(str(name), "data.more_labels", source): labels[name] for name in labels
@@ -72,8 +64,8 @@ class Draft:
                 sample_files(list_files(table.path, root), Request(FileFormat.of(table), [table.key], "")), given
             )
         self._propose_position(sample, given)
-        has_clicks_alone = has_no_label or (not click_sample and not data.get("impressions") and labels.min() == 1)
-        if _given_negatives(given) or (has_clicks_alone and "sample_negatives" not in given.get("encode", {})):
+        may_lack_negatives = labels.min() == 1 and not click_sample and not data.get("impressions")
+        if _given_negatives(given) or (may_lack_negatives and has_clicks_alone(files, sample, _checked_format(data))):
             self._propose_negatives(sample, given)
         if data.get("time"):
             self._use_as_time(data["time"])
@@ -108,58 +100,13 @@ class Draft:
         )
         return click_sample
 
-    def _find_label(self, sample: Sample, source: str) -> str:
-        data = self.raw["data"]
-        names = list(sample.cells)
-        if "label" in data:
-            return sample.spelling(str(data["label"]), "--label", source)
-        if named := match_names(LABEL_NAMES, names, source):
-            return next(iter(named.values()))
-        # In a file with no header, the label is usually first or last.
-        ends = [name for name in {names[0], names[-1]} if sample.text(name).n_unique() == 2]
-        if len(ends) != 1 or "columns" not in data:
-            raise UsageError(f"{source}: name the label with --label. Its columns: {', '.join(names[:30])}.")
-        return ends[0]
-
-    def _settle_counts(self, sample: Sample, source: str) -> bool:
-        """Whether the rows are counts."""
-        data = self.raw["data"]
-        label, impressions = (
-            sample.spelling(str(data[key]), f"--{key}", source) if data.get(key) else None
-            for key in ("label", "impressions")
-        )
-        if not impressions and (data.get("positive") or data.get("threshold") is not None or data.get("weight")):
-            return False
-        if not impressions and not label and self._has_plain_label(sample, source):
-            return False
-        found = (label, impressions) if label and impressions else find_counts(sample, label, impressions)
-        if not found:
-            if impressions:
-                raise UsageError(f"{source}: name the column that counts the clicks with --label.")
-            return False
-        data["label"], data["impressions"] = found
-        self.notes.append(f"Each row is a count: '{found[0]}' clicks in '{found[1]}' impressions.")
-        return True
-
-    def _has_plain_label(self, sample: Sample, source: str) -> bool:
-        """Beside a label of 0 and 1, columns of clicks and impressions are features, such as an ad's totals."""
-        named = match_names(LABEL_NAMES, list(sample.cells), source).values()
-        return any(sample.text(name).n_unique() == 2 for name in named)
-
-    def _has_no_label(self, sample: Sample, source: str, given: dict[str, Any]) -> bool:
-        """Whether every row is a click, with no column to say so."""
-        if self.raw["data"].keys() & {"label", "impressions", "positive", "threshold"}:
-            return False
-        if match_names(LABEL_NAMES, list(sample.cells), source):
-            return False
-        return bool(_given_negatives(given)) or may_have_no_label(sample)
-
     def _propose_negatives(self, sample: Sample, given: dict[str, Any]) -> None:
         features = self.raw["features"]
         kinds = {name: _given_kind(given, name) or features[name]["kind"] for name in sample.cells if name in features}
         own = _given_negatives(given).get("item")
         found = propose_item(sample, kinds, str(own[0]) if isinstance(own, list) and own else None)
         if not found:
+            self.notes.append("Every row is a click. Name the item and its own columns in encode.sample_negatives.")
             return
         time = self.raw["data"].get("time")
         columns = own or [name for name in found if name != time]
@@ -173,22 +120,6 @@ class Draft:
             + (f", with its own {', '.join(map(str, columns[1:]))}" if columns[1:] else "")
             + " (encode.sample_negatives). Its scores will rank items, and will not be click probabilities."
         )
-
-    def _settle_label(self, sample: Sample, source: str) -> None:
-        data = self.raw["data"]
-        label = data["label"] = self._find_label(sample, source)
-        labels, _ = sample.convert(label, "label")
-        if not data.get("positive") and data.get("threshold") is None and labels.is_null().all():
-            # Of two words that we do not know, the rarer is the click.
-            words = sample.text(label).str.strip_suffix(".").value_counts(sort=True, name="#")[label]
-            if len(words) == 2:
-                data["positive"] = words[1]
-        elif not data.get("positive") and data.get("threshold") is None and not data.get("max_bad_rows"):
-            sample.refuse_misfits(label, "label", "Here: --set data.positive=VALUE, or --set data.threshold=NUMBER.")
-        if data.get("positive"):
-            self.notes.append(f"The label is '{label}', and {data['positive']!r} counts as a click.")
-        else:
-            self.notes.append(f"The label is '{label}'.")
 
     def _propose(self, sample: Sample, given: dict[str, Any]) -> None:
         data = self.raw["data"]
@@ -278,6 +209,15 @@ class Draft:
             if name not in sample.cells and name not in features:
                 features[name] = {"kind": proposal.kind, **proposal.options}
                 self.reasons[name] = proposal.reason
+
+
+def _checked_format(data: dict[str, Any]) -> Data:
+    """The files can't be read until their format is checked, and that needs some feature to stand in."""
+    format_only = {
+        "data": data | {"time_format": None, "time": None, "clicks": None, "impressions": None},
+        "features": {"\0": {"kind": "numeric"}},
+    }
+    return check_settings(format_only).data
 
 
 def _words_in(settings: Any) -> Iterator[str]:

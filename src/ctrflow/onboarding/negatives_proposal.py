@@ -4,8 +4,12 @@ import re
 
 import polars as pl
 
+from ctrflow.config.sections.data import Data
 from ctrflow.data.attributes import attributes_of
 from ctrflow.data.names import has_item_name, has_user_name, plain_name
+from ctrflow.data.reader import Reader
+from ctrflow.data.schema import Column, FileFormat, Schema
+from ctrflow.data.sources import DataFile
 from ctrflow.onboarding.sample import Sample
 
 # The sampled negatives make many more rows to train on, which a narrow MLP pays for. The vectors do the ranking.
@@ -32,6 +36,15 @@ def may_have_no_label(sample: Sample) -> bool:
         if _OUTCOME_NAME.fullmatch(plain_name(name)) or (not misfits and labels.drop_nulls().n_unique() == 2):
             return False
     return True
+
+
+def has_clicks_alone(files: list[DataFile], sample: Sample, data: Data) -> bool:
+    """Where the sample has no non-click. A log may be sorted by its label, so this reads on until it finds one."""
+    if data.label not in sample.cells:
+        return True
+    label = Column.of_label(data.label, data.positive, data.threshold)
+    reader = Reader(Schema([label], data.label, FileFormat.of(data)))
+    return all(parse().rows[data.label].eq(1).all() for file in files for parse in reader.blocks(file, str(file)))
 
 
 def propose_item(sample: Sample, kinds: dict[str, str], item: str | None) -> list[str] | None:
