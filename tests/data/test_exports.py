@@ -9,6 +9,7 @@ import pytest
 
 import ctrflow
 from ctrflow.data.sources import list_files
+from ctrflow.errors import DataError
 from ctrflow.scoring.batch import Options, score_files
 from tests.data.exports import forms, log, save, text
 from tests.helpers import make_project, report, run_stages
@@ -100,3 +101,15 @@ def test_nested_rows_score_alike_from_a_file_and_in_memory(tmp_path):
     for table in (rows, pl.DataFrame(rows), pa.Table.from_pylist(rows), pd.DataFrame(rows), rows[:2]):
         assert scorer.score(table).tolist() == pytest.approx(expected[: len(table)])
     assert scorer.score(rows[0]) == scorer.score([{}], context=rows[0]) == pytest.approx(expected[0])
+
+
+def test_lists_of_another_spelling_score_alike_or_are_refused_with_the_cause(tmp_path):
+    def spelt(separator, start="", end=""):
+        lists = (separator.join(str(row["ad"] + item) for item in range(1 + row["ad"] % 4)) for row in ROWS)
+        lines = (f"{start}{cell}{end}\t{row['click']}\n" for cell, row in zip(lists, ROWS, strict=True))
+        return "history\tclick\n" + "".join(lines)
+
+    scorer = ctrflow.load(run_stages(project_on(tmp_path, spelt("|"))).root)
+    assert scores(scorer, save(spelt(",", "{", "}"), tmp_path / "pg")) == scores(scorer, tmp_path / "log.csv")
+    with pytest.raises(DataError, match=r"column 'history' has lists such as .* separator than '\^'"):
+        scores(scorer, save(spelt("^"), tmp_path / "carets"))

@@ -12,6 +12,7 @@ from ctrflow.data.parsed import FileSummary, Packed, ParsedFile, part_path, writ
 from ctrflow.data.profile import profile_pieces
 from ctrflow.data.reader import Block, MatchedBlock
 from ctrflow.data.small_files import read_together, small_groups
+from ctrflow.data.sources import fetched_ahead
 from ctrflow.data.timeline import count_hours_of_pieces
 from ctrflow.files import atomic, fingerprint
 from ctrflow.pipeline.parsing import LenientReader, Parser
@@ -38,12 +39,14 @@ class Packer:
             parser.parse(files[0])
             return
         absent: dict[str, dict[str, str]] = {}
+        names = [file.source.path for file in files]
+        raw_files = dict(zip(names, fetched_ahead([parser.pins.file(name) for name in names]), strict=True))
 
         def blocks_of(file: ParsedFile) -> Iterator[Callable[[], MatchedBlock]]:
             path = file.source.path
             reader = LenientReader(parser.reader)
             absent[path] = reader.absent
-            return reader.matched_blocks(parser.pins.file(path), path, size=parser.part_bytes)
+            return reader.matched_blocks(raw_files[path], path, size=parser.part_bytes)
 
         for together in read_together(parser.reader, files, blocks_of, parser.part_bytes):
             if together.block and len(together.files) > 1:

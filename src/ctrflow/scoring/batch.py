@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, chain, groupby
 from operator import call
 
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block
+from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, MatchedBlock
+from ctrflow.data.small_files import read_together, small_groups
 from ctrflow.data.sources import STANDARD_STREAM, DataFile, fetched_ahead
 from ctrflow.errors import UsageError
 from ctrflow.machine import ordered_map, worker_threads
@@ -32,13 +33,15 @@ class Options:
 
 @dataclass
 class Scored:
-    """One block of one file."""
+    """One block of one file, or several small files."""
 
     source: str
     table: pa.Table
     draw: Draw
     bad: list[str]
     empty_rows: int
+    faults: dict[str, list[str]] = field(default_factory=dict)
+    """For small files: what the guard has found in each."""
 
 
 @dataclass
@@ -75,17 +78,51 @@ def _score_block(scorer: Scorer, options: Options, source: str, parse: Callable[
     if block.bad:
         scores = [label.scatter(sorted(block.bad), None) for label in scores]
         sound_rows = sound_rows.filter(scores[0].is_not_null())
-    columns = [*block.kept.columns, *(label.to_arrow() for label in scores)]
-    table = pa.table(columns, [*block.kept.column_names, *scorer.outputs])
+    table = _output(scorer, block, scores)
     return Scored(source, table, Draw.of(sound_rows), list(block.bad.values()), block.empty_rows)
+
+
+def _output(scorer: Scorer, block: Block, scores: list[pl.Series]) -> pa.Table:
+    columns = [*block.kept.columns, *(label.to_arrow() for label in scores)]
+    return pa.table(columns, [*block.kept.column_names, *scorer.outputs])
+
+
+def _score_small_files(scorer: Scorer, options: Options, files: list[DataFile]) -> list[Scored]:
+    size = _block_bytes(scorer)
+
+    def blocks_of(path: DataFile) -> Iterator[Callable[[], MatchedBlock]]:
+        return scorer.reader.matched_blocks(path, str(path), options.keep, size)
+
+    scored = []
+    for together in read_together(scorer.reader, files, blocks_of, size, options.keep):
+        if together.block:
+            scored.append(_score_together(scorer, together.block, list(map(str, together.files)), together.sizes))
+        else:
+            scored += [job() for job in scoring_jobs(scorer, together.files, options)]
+    return scored
+
+
+def _score_together(scorer: Scorer, block: Block, sources: list[str], sizes: list[int]) -> Scored:
+    scorer.refuse_if_unusable()
+    ids, values = scorer.encoder.encode(block.rows)
+    faults = {}
+    for source, size, end in zip(sources, sizes, accumulate(sizes), strict=True):
+        own = slice(end - size, end)
+        faults[source] = scorer.guard.faults_in_batch(block.rows[own], ids[own], values[own])
+    scores = [pl.Series(label) for label in scorer.model.probabilities(ids, values).T]
+    return Scored(sources[0], _output(scorer, block, scores), Draw.of(block.rows), [], block.empty_rows, faults)
+
+
+def _block_bytes(scorer: Scorer) -> int:
+    """Padded lists, and vectors from elsewhere, make a row larger in memory than in its file."""
+    layout = scorer.encoder.layout
+    cells = layout.row_cells - scorer.reader.own_vector_cells
+    return BLOCK_BYTES * min(len(layout.fields) * 4, cells) // cells
 
 
 def scoring_jobs(scorer: Scorer, files: Sequence[DataFile], options: Options) -> Iterator[Callable[[], Scored]]:
     """A call for each block, which any thread may make."""
-    # Padded lists, and vectors from elsewhere, make a row larger in memory than in its file.
-    layout = scorer.encoder.layout
-    cells = layout.row_cells - scorer.reader.own_vector_cells
-    size = BLOCK_BYTES * min(len(layout.fields) * 4, cells) // cells
+    size = _block_bytes(scorer)
     for path in fetched_ahead(files):
         source = "standard input" if path == STANDARD_STREAM else str(path)
         for parse in scorer.reader.blocks(path, source, options.keep, size):
@@ -96,7 +133,14 @@ Engine = Callable[[Scorer, Sequence[DataFile], Options], Iterable[Scored]]
 
 
 def on_threads(scorer: Scorer, files: Sequence[DataFile], options: Options) -> Iterable[Scored]:
-    return ordered_map(call, scoring_jobs(scorer, files, options), worker_threads())
+    def jobs() -> Iterator[Callable[[], list[Scored]]]:
+        for group in small_groups(fetched_ahead(files), lambda path: path, _block_bytes(scorer)):
+            if len(group) > 1:
+                yield partial(_score_small_files, scorer, options, group)
+            else:
+                yield from (partial(lambda job: [job()], job) for job in scoring_jobs(scorer, group, options))
+
+    return chain.from_iterable(ordered_map(call, jobs(), worker_threads()))
 
 
 def _guarded(scorer: Scorer, blocks: Iterable[Scored], feed: Sample, is_streamed: bool) -> Iterator[Scored]:
@@ -111,10 +155,15 @@ def _guarded(scorer: Scorer, blocks: Iterable[Scored], feed: Sample, is_streamed
         judged_rows = 0
         for scored in file_blocks:
             feed.add(scored.draw)
-            if file is not feed:
+            if scored.faults:
+                for small_file, faults in scored.faults.items():
+                    refuse(faults, small_file, cure)
+                files += len(scored.faults) - 1
+                judged_rows = file.out_of
+            elif file is not feed:
                 file.add(scored.draw)
             # What is streamed can't be taken back, so it is judged first, and again each time its rows double.
-            if is_streamed and file.out_of >= 2 * judged_rows:
+            if is_streamed and file.out_of >= max(2 * judged_rows, 1):
                 refuse(scorer.guard.faults(file), source, cure)
                 judged_rows = file.out_of
             yield scored

@@ -17,6 +17,8 @@ KEYWORDS = 300
 # Vocabularies list their commonest values first.
 _SEARCHED_VALUES = 100_000
 _RARELY_NEW = 0.001
+_NOTABLY_UNKNOWN = 0.2
+_LIST_SEPARATORS = "|^;, \x02"
 _PLACEHOLDERS = {"null", "none", "nan", "n/a", "\\n", "undefined", "unknown", "0", "-1", "-"}
 
 
@@ -43,6 +45,8 @@ def hashed_id_fault(evidence: Evidence, field: int, form: str) -> str | None:
 
 
 def id_fault(evidence: Evidence, field: int, is_whole_log: bool) -> str | None:
+    if fault := _separator_fault(evidence, field):
+        return fault
     if not evidence.became_unknown(field):
         return None
     name = evidence.name(field)
@@ -65,6 +69,26 @@ def id_fault(evidence: Evidence, field: int, is_whole_log: bool) -> str | None:
     is_replaced = evidence.total_rows >= REPLACED_ROWS and len(values) >= REPLACED_VALUES
     if is_respelt or (is_replaced and (is_whole_log or not _may_be_newcomers(evidence, field))):
         return f"{unknown}. Check how its ids are written"
+    return None
+
+
+def _separator_fault(evidence: Evidence, field: int) -> str | None:
+    """Lists that another separator divides. Those of one item still look right, so not all are unknown."""
+    feature = evidence.encoder.features[field]
+    if feature.slots == 1 or unknown_share(evidence.counts[field]) < _NOTABLY_UNKNOWN:
+        return None
+    values = evidence.raw_ids(field)
+    known = _known(evidence, field)
+    unknown = values.filter(~values.is_in(known.implode()))
+    for separator in _LIST_SEPARATORS:
+        if known.str.contains(separator, literal=True).any():
+            continue
+        lists = unknown.filter(unknown.str.contains(separator, literal=True))
+        if 2 * len(lists) > len(unknown) and _share_among(lists.str.split(separator).explode(), known) >= 0.5:
+            return (
+                f"column '{evidence.name(field)}' has lists such as {lists[0][:60]!r}, but in training another "
+                f"separator than {separator!r} divided them. Write them as in training"
+            )
     return None
 
 
