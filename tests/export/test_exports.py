@@ -7,7 +7,7 @@ import ctrflow
 from ctrflow.errors import UsageError
 from ctrflow.export.embeddings import mapped_vectors, write_embeddings
 from ctrflow.export.standalone import write_standalone
-from tests.helpers import clicks, make_project, run_stages
+from tests.helpers import clicks
 
 
 def test_the_standalone_file_matches_the_scorer_on_unseen_and_missing_values_too(scorer, tmp_path):
@@ -25,12 +25,6 @@ def test_the_standalone_file_matches_the_scorer_on_unseen_and_missing_values_too
         for spec in session.get_inputs()
     }
     np.testing.assert_allclose(session.run(["probability"], inputs)[0], scorer.score(rows), atol=1e-5)
-
-
-def test_a_multi_valued_feature_is_refused_by_name(tmp_path):
-    run_stages(make_project(tmp_path, clicks().with_columns(tags=pl.concat_list("device", "browser"))))
-    with pytest.raises(UsageError, match="'tags'"):
-        write_standalone(ctrflow.load(tmp_path).bundle, tmp_path / "model.onnx")
 
 
 def test_embeddings_carry_their_raw_values(scorer, tmp_path):

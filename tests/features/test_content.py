@@ -190,3 +190,5 @@ def test_a_side_tables_vectors_train_and_go_into_a_standalone_file(tmp_path):
     pictures[:5] = np.nan
     (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probability"], {"picture": pictures})
     np.testing.assert_allclose(scores, scorer.score(catalogue.select("ad")), atol=1e-5)
+    keys = {"ad": catalogue["ad"].cast(str).to_numpy()}
+    np.testing.assert_array_equal(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, keys)[0], scores)

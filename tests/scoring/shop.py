@@ -11,6 +11,8 @@ OPEN_GATE = {"gate.min_auc": 0, "gate.significant": False, "gate.max_normalized_
 FEATURES = {
     "recent": {"kind": "multi", "share": "ad", "max_length": 4},
     "tags": {"kind": "multi"},
+    "likes": {"kind": "multi", "weighted": True, "pooling": "sum", "hash_buckets": 50},
+    "age": {"kind": "numeric", "also_id": True},
     "ad_rate": {"kind": "rate", "by": ["ad"]},
     "taste": {"kind": "rate", "by": ["user", "brand"]},
     "clicked": {"kind": "history", "by": ["user"], "of": "ad", "max_length": 5, "pooling": "mean"},
@@ -40,6 +42,7 @@ def shop_project(root, settings=None):
     tags = ["a|b", "b", "", "c|a|é"]
     ads = pl.DataFrame({"ad": range(28), "brand": ["x", "y"] * 14, "size": np.arange(28) / 2, "tags": tags * 7})
     users = pl.DataFrame({"user": [f"u{number}" for number in range(38)], "age": np.arange(38) + 18.5})
+    users = users.with_columns(likes=pl.Series(["a:0.5|b:2", "", "c:-1"] * 13)[:38])
     tables = [
         {"path": str(write(rows, root / f"{rows.columns[0]}s.csv")), "key": rows.columns[0]} for rows in (ads, users)
     ]

@@ -13,7 +13,7 @@ OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 3}
 IR_VERSION = 9
 
 
-def tensor(name: str, dtype: Any, *shape: int) -> onnx.ValueInfoProto:
+def tensor(name: str, dtype: Any, *shape: int | str) -> onnx.ValueInfoProto:
     """An input or output whose first axis is the rows."""
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *shape])
 

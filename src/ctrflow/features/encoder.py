@@ -99,7 +99,9 @@ class Encoder:
         self.definitions = past_definitions(features)
         # For a few rows the cost is in the number of calls, so like columns are converted and looked up as one.
         text = [feature for feature in features if feature.stack == "text"]
-        self.number_columns = [feature.columns[0] for feature in features if feature.stack == "numbers"]
+        read = {column for feature in (*features, *self._dense) for column in feature.raw_columns}
+        numbers = (feature.columns[0] for feature in self.features if feature.stack == "numbers")
+        self.number_columns = [column for column in numbers if column in read]
         self.text_columns = [feature.columns[0] for feature in text]
         self._text_slots = np.array([self._first_slot[feature.name] for feature in text], int)
         self._text_tables = self.vocabularies.numbers_of([feature.table for feature in text])

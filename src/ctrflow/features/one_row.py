@@ -22,6 +22,7 @@ from ctrflow.features.kinds.calendar import Hour, Weekday
 from ctrflow.features.kinds.categorical import Categorical, Ids
 from ctrflow.features.kinds.history import History
 from ctrflow.features.kinds.multi import Multi
+from ctrflow.features.kinds.number_id import LARGEST, NumberId
 from ctrflow.features.kinds.numeric import Numeric
 from ctrflow.features.kinds.position import Position
 from ctrflow.features.kinds.rate import Rate
@@ -64,6 +65,13 @@ def _numeric(feature: Numeric, slot: int, row: _Row) -> None:
     row.places[slot] = _bucket(feature, row.cells[feature.columns[0]])
 
 
+def _number_id(feature: NumberId, slot: int, row: _Row) -> None:
+    number = row.cells[feature.columns[0]]
+    if number is not None and number == number:
+        whole = int(min(max(array("f", [number])[0], -float(LARGEST)), float(LARGEST)))
+        row.add_ids(feature, slot, [str(whole)])
+
+
 def _rate(feature: Rate, slot: int, row: _Row) -> None:
     if feature.learnt:
         row.places[slot] = _bucket(feature, row.past[feature.definition][RATE_MEASURES.index(feature.measure)])
@@ -101,6 +109,7 @@ def _position(feature: Position, column: int, row: _Row) -> None:
 # By exact class, since a subclass may encode in its own way.
 _FORMS: dict[type[Feature], Callable[[Any, int, _Row], None]] = {
     Numeric: _numeric,
+    NumberId: _number_id,
     Rate: _rate,
     Categorical: _categorical,
     Hour: _cycle,

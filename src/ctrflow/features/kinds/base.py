@@ -15,7 +15,7 @@ from ctrflow.past.definition import Definition
 
 if TYPE_CHECKING:
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 
@@ -95,7 +95,7 @@ class Feature(ABC):
     def encode(self, block: Block) -> Encoded: ...
 
     def onnx(self, graph: "EncoderGraph") -> str:
-        """Add `encode` to the standalone file. Returns the name of the places, int64 (rows,)."""
+        """Add `encode` to the standalone file. Returns the places' name: int64 (rows,), or a list's (rows, slots)."""
         raise UsageError(
             f"A standalone file can't hold '{self.name}', which is of kind {self.made_from}. "
             "Use the bundle, or retrain without it."

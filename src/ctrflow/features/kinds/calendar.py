@@ -14,7 +14,7 @@ from ctrflow.layout import MISSING, RESERVED
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import TimeOptions
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
 
 
 @dataclass(kw_only=True)

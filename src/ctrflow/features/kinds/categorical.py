@@ -13,7 +13,7 @@ from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import CategoricalOptions
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 
@@ -43,6 +43,14 @@ class Ids(Feature):
             buckets = murmur32(ids) % (self.size - RESERVED)
             return (RESERVED + buckets).fill_null(MISSING).to_numpy()
         return vocabularies.places(ids, vocabularies.numbers_of([self.table]), len(ids)).ravel()
+
+    def onnx_places(self, graph: "EncoderGraph", text: str) -> str:
+        if self.hashed:
+            bucket = graph.op("Mod", graph.murmur32(text), self.size - RESERVED)
+            return graph.op("Mul", graph.op("Add", bucket, RESERVED), graph.is_present(text))
+        values = graph.vocabularies.values(self.table)
+        places = {value: place for place, value in enumerate(values, RESERVED)}
+        return graph.look_up(text, {"": MISSING} | places, default=UNKNOWN)
 
     def meanings(self, vocabularies: Vocabularies) -> tuple[str, pl.Series]:
         if self.hashed:
@@ -76,11 +84,4 @@ class Categorical(Ids):
         return Encoded(self.places(block.column(self.columns[0]), block.vocabularies))
 
     def onnx(self, graph: "EncoderGraph") -> str:
-        text = graph.input(self.columns[0], object)
-        if self.hashed:
-            bucket = graph.op("Mod", graph.murmur32(text), self.size - RESERVED)
-            is_present = graph.look_up(text, {"": 0}, default=1)
-            return graph.op("Mul", graph.op("Add", bucket, RESERVED), is_present)
-        values = graph.vocabularies.values(self.table)
-        places = {value: place for place, value in enumerate(values, RESERVED)}
-        return graph.look_up(text, {"": MISSING} | places, default=UNKNOWN)
+        return self.onnx_places(graph, graph.input(self.columns[0], object))

@@ -14,7 +14,7 @@ from ctrflow.layout import RESERVED, Array
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import CrossOptions
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 # With this many buckets for each combination, about one in eight shares its bucket.

@@ -16,6 +16,7 @@ from ctrflow.past.definition import NO_ITEM, Definition
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import HistoryOptions
     from ctrflow.config.settings import Settings
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 
@@ -67,6 +68,9 @@ class History(Ids):
         places = np.full(items.shape, MISSING, np.int32)
         places[filled] = self.places_of_items(items[filled], block.vocabularies)
         return pooled(places, filled.astype(np.float32), filled.sum(1), mean=self.pooling != "sum")
+
+    def onnx(self, graph: "EncoderGraph") -> str:
+        return graph.from_past(self, self.definition)
 
     def field(self, start: int) -> Field:
         query = self.definition.of if self.pooling == "attention" else None

@@ -14,6 +14,7 @@ from ctrflow.layout import MISSING, Array
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import MultiOptions
     from ctrflow.config.settings import Settings
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 
@@ -75,3 +76,7 @@ class Multi(Ids):
         x = np.zeros(filled.shape, np.float32)
         x[filled] = item_x
         return pooled(places, x, lengths, self.mean)
+
+    def onnx(self, graph: "EncoderGraph") -> str:
+        ids, weights = graph.list_input(self.columns[0], self.slots, self.weighted)
+        return graph.pooled(ids, self.onnx_places(graph, ids), weights, self.slots, self.mean)

@@ -14,14 +14,14 @@ from ctrflow.layout import MISSING, RESERVED, UNKNOWN, Array, Field
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import NumericOptions
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
 
-_LARGEST = np.float32(2**62)
+LARGEST = np.float32(2**62)
 
 
 def _as_ids(numbers: Array) -> pl.Series:
     """float32, as every number reaches the model -> its whole part as text"""
-    return pl.Series(numbers.clip(-_LARGEST, _LARGEST)).cast(pl.Int64, strict=False).cast(pl.String)
+    return pl.Series(numbers.clip(-LARGEST, LARGEST)).cast(pl.Int64, strict=False).cast(pl.String)
 
 
 @dataclass(kw_only=True)
@@ -42,7 +42,7 @@ class NumberId(Ids):
 
     def onnx(self, graph: "EncoderGraph") -> str:
         numbers = graph.input(self.columns[0], np.float32)
-        whole = graph.cast(graph.op("Clip", numbers, np.array(-_LARGEST), np.array(_LARGEST)), np.int64)
+        whole = graph.cast(graph.op("Clip", numbers, np.array(-LARGEST), np.array(LARGEST)), np.int64)
         places = {value: place for place, value in enumerate(graph.vocabularies.values(self.table), RESERVED)}
         found = graph.look_up(graph.cast(whole, object), {"": MISSING} | places, default=UNKNOWN)
         return graph.op("Where", graph.op("IsNaN", numbers), MISSING, found)

@@ -15,7 +15,7 @@ from ctrflow.layout import NO_POSITION, POSITION_PLACES, Array
 
 if TYPE_CHECKING:
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 # A bias is not regularised, so a rarer position gets the average one.

@@ -8,14 +8,14 @@ import polars as pl
 
 from ctrflow.data.times import DAY
 from ctrflow.features.buckets import equal_count_edges, rounded
-from ctrflow.features.kinds.base import Block, Encoded, Feature
+from ctrflow.features.kinds.base import Block, Encoded
 from ctrflow.features.kinds.numeric import Numeric
 from ctrflow.layout import MISSING, RESERVED
 from ctrflow.past.definition import RATE_MEASURES, Definition
 
 if TYPE_CHECKING:
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 # Finer buckets let the model tell one key from another by its exact counts, and it then overfits.
@@ -86,4 +86,4 @@ class Rate(Numeric):
         return Encoded(self._buckets.places(values.copy()))
 
     def onnx(self, graph: "EncoderGraph") -> str:
-        return Feature.onnx(self, graph)
+        return graph.from_past(self, self.definition)

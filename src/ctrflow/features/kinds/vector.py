@@ -16,7 +16,7 @@ from ctrflow.layout import MISSING, RESERVED, Array, Field
 if TYPE_CHECKING:
     from ctrflow.config.sections.features import VectorOptions
     from ctrflow.config.settings import Settings
-    from ctrflow.export.standalone import EncoderGraph
+    from ctrflow.export.encoder_graph import EncoderGraph
     from ctrflow.features.fitting import Fitting
 
 # Its field has one row of the table besides "missing" and "unknown".
