@@ -14,61 +14,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 import psutil
 import uvloop
 
 import ctrflow
-from benchmarks.harness import HERE, OPEN_GATE, hardware, parser, project, run, show
-from ctrflow.config.loading import update_file
-from ctrflow.config.project import Project
-from ctrflow.data.simulator import simulate
+from benchmarks.harness import HERE, hardware, parser, run, show
+from benchmarks.serving_model import HIDDEN, HISTORY, SIZES, make_requests, train, write_data
 
-SIZES = (1, 100, 500, 5000)
-HISTORY = 20
-HIDDEN = [256, 128]
-CONTEXT = ["time", "user", "device", "browser", "site", "position", "history"]
 CONNECTIONS = 16
 
 
-def write_data(folder, rows):
-    log = simulate(rows).drop("true_probability", "latency_ms")
-    earlier_ads = [pl.col("ad").shift(back) for back in range(1, HISTORY + 1)]
-    log = log.with_columns(history=pl.concat_list(earlier_ads).list.drop_nulls().list.join("|"))
-    folder.mkdir(parents=True, exist_ok=True)
-    log["user", "age_group", "country"].unique("user", keep="first").write_parquet(folder / "users.parquet")
-    log["ad", "ad_category", "price"].unique("ad", keep="first").write_parquet(folder / "ads.parquet")
-    log[[*CONTEXT, "ad", "click"]].write_parquet(folder / "log.parquet")
-    return log
-
-
-def two_versions(work, data):
-    tables = [{"path": str(data / f"{key}s.parquet"), "key": key} for key in ("user", "ad")]
-    settings = OPEN_GATE | {
-        "data.side_tables": tables,
-        "features.history": {"kind": "multi", "share": "ad", "max_length": HISTORY},
-        "model.hidden": HIDDEN,
-        "train.max_epochs": 1,
-        "train.search_trials": 1,
-    }
-    root = project(work / "project", "--data", data / "log.parquet", "--label", "click", settings=settings)
-    # The peer has no rates and no histories of its own making, so the two networks are the same without them.
-    features = Project(root).settings.model_dump(by_alias=True, exclude_unset=True)["features"]
-    own = {name: feature for name, feature in features.items() if feature["kind"] not in ("rate", "history")}
-    update_file(root / "params.yaml", {("features",): own})
-    run("dvc", "repro", cwd=root)
+def two_versions(root, data):
+    train(root, data)
     # The second version only has to score differently.
     params = root / "params.yaml"
     params.write_text(params.read_text().replace("max_epochs: 1", "max_epochs: 2"))
     run("dvc", "repro", cwd=root)
-    return root
-
-
-def make_requests(log, candidates, count=50):
-    rng = np.random.default_rng(0)
-    ads = log["ad"].unique().sort().to_numpy()
-    contexts = log[CONTEXT].tail(count).with_columns(pl.col("history").str.split("|")).to_dicts()
-    return [{"context": one, "rows": [{"ad": ad} for ad in rng.choice(ads, candidates)]} for one in contexts]
 
 
 def on_the_wire(request, path="/score"):
@@ -212,7 +173,7 @@ def main():
     root = work / "project"
     log = write_data(work / "data", args.rows)
     if not (root / "models/registry/v0002").exists():
-        two_versions(work, work / "data")
+        two_versions(root, work / "data")
     serve = ["ctrflow", "serve", "--model", root, "--port", 0]
     print(hardware())
 
