@@ -133,6 +133,17 @@ def test_a_bad_cell_is_named_wherever_it_is(shop_scorer):
         shop_scorer.score([{"ad": 1, "bid": 1}, {"ad": 1, "bid": "dear"}], context=shared)
 
 
+@pytest.mark.parametrize("count", [1, 5, 50])
+def test_a_cure_names_no_option_file_or_setting(scorer, count):
+    rows = clicks(count)
+    with pytest.raises(
+        DataError, match=r"row 0: column 'price': '1,5' is not a number. Give a number, or None\.(\n|$)"
+    ):
+        scorer.score(rows.with_columns(price=pl.lit("1,5")))
+    with pytest.raises(DataError, match=r"no column 'site'.* Give it in the rows or the context"):
+        scorer.score(rows.drop("site"))
+
+
 def test_broken_candidates_are_refused_beside_a_context(scorer):
     rows = clicks(400, seed=2).drop("click")
     shared = rows.drop("site").row(0, named=True)

@@ -71,4 +71,4 @@ def resolve(path: Location | None) -> Path:
         return path
     if champion := champion_bundle(registry):
         return champion
-    raise UsageError(f"{project.root} has no champion. Run `dvc repro` in a project, or give a bundle with --model.")
+    raise UsageError(f"{project.root} has no champion. Run `dvc repro` in a project, or give a bundle's path.")

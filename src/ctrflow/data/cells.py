@@ -14,7 +14,7 @@ from ctrflow.data.labels import to_labels
 from ctrflow.data.lists import to_lists
 from ctrflow.data.missing import without_words
 from ctrflow.data.numbers import to_numbers
-from ctrflow.data.problems import Problems
+from ctrflow.data.problems import Problem, Problems
 from ctrflow.data.schema import MAX_CELL_BYTES, Column
 from ctrflow.data.times import to_times
 from ctrflow.data.vectors import to_vectors
@@ -54,7 +54,9 @@ def convert(raw: RawColumn, by_row: dict[int, str]) -> pl.Series:
         return _as_any_text(cells, raw.decimal_mark).alias(column.name)
     problems = Problems(column.name, by_row)
     if pa.types.is_nested(cells.type) and not (column.type in ("list", "vector") and is_list(cells)):
-        problem = f"column '{column.name}' holds {cells.type}. Give it kind multi, vector or ignore"
+        problem = Problem.of(
+            column.name, f"column '{column.name}' holds {cells.type}", "Give it kind multi, vector or ignore"
+        )
         by_row.update(dict.fromkeys(range(len(cells)), problem))
         cells = pa.nulls(len(cells), pa.string())
     if is_text(cells) and text_bytes(cells).size > MAX_CELL_BYTES:

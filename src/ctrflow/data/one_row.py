@@ -15,6 +15,7 @@ import polars as pl
 
 from ctrflow.data.cells import RawColumn, convert
 from ctrflow.data.in_memory import cell_text
+from ctrflow.data.problems import for_a_caller
 from ctrflow.data.reader import Reader
 from ctrflow.data.schema import Column, FileFormat
 from ctrflow.errors import DataError
@@ -93,7 +94,7 @@ def typed_cell(cell: Any, column: Column, format: FileFormat, place: str) -> Any
     cells = pl.Series([cell_text(cell, mark)], dtype=pl.String).to_arrow()
     value = convert(RawColumn(cells, column, mark, format.missing), problems).to_list()[0]
     if problems:
-        raise DataError(f"{place}: {problems[0]}.")
+        raise DataError(f"{place}: {for_a_caller(problems[0], [column])}.")
     return value
 
 

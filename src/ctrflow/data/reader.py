@@ -23,6 +23,7 @@ from ctrflow.errors import DataError, suggest
 
 BLOCK_BYTES = 1 << 22
 ROWS_NAMED = 3
+_CURE = "Add or rename it in the file, or change the settings."
 PAST_PREFIX = "ctrflow past "
 """Starts the names of typed columns that hold what was known of the past at each row."""
 
@@ -144,7 +145,7 @@ class Reader:
         with reading(block.source):
             return self.convert(block.raw, block.found, f"{block.source}, {block.unit}", keep, block.decimal_marks)
 
-    def match(self, names: list[str], source: str, keep: Sequence[str] = ()) -> dict[str, str]:
+    def match(self, names: list[str], source: str, keep: Sequence[str] = (), cure: str = _CURE) -> dict[str, str]:
         """Each of the schema's columns that is among `names`, to its spelling there."""
         found = match_names(list(dict.fromkeys([*self.schema.names(), *keep])), names, source)
         absent = [name for name in dict.fromkeys([*self.needed, *keep]) if name not in found]
@@ -155,7 +156,7 @@ class Reader:
             listed += ", ..."
         hint = suggest(absent[0], [name for name in names if name not in found.values()])
         hint = hint or f" Its columns start: {', '.join(repr(name[:40]) for name in names[:6])}."
-        raise DataError(f"{source}: no column {listed}.{hint} Add or rename it in the file, or change the settings.")
+        raise DataError(f"{source}: no column {listed}.{hint} {cure}")
 
     def convert(
         self,

@@ -158,7 +158,8 @@ class Scorer:
 
 
 def _remembered_match(reader: Reader) -> Callable[[tuple[str, ...]], dict[str, str]]:
-    return lru_cache(64)(lambda names: reader.match(list(names), SOURCE))
+    cure = "Give it in the rows or the context, as None if it is unknown."
+    return lru_cache(64)(lambda names: reader.match(list(names), SOURCE, cure=cure))
 
 
 def _remembered_context_scorers(

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from ctrflow.data.problems import for_a_caller
 from ctrflow.data.raw import RawBlock
-from ctrflow.data.reader import Reader
+from ctrflow.data.reader import ROWS_NAMED, Reader
+from ctrflow.errors import DataError
 from ctrflow.layout import Array
 from ctrflow.machine import cpu_count, ordered_map
 from ctrflow.scoring.guard import FeedGuard, refuse
@@ -20,8 +23,12 @@ CURE = "To score it anyway, pass allow_drift=True."
 
 
 def typed_rows(reader: Reader, cells: pa.Table, found: dict[str, str], first_row: int = 0) -> pl.DataFrame:
-    block = reader.convert(RawBlock(cells, range(first_row, first_row + len(cells))), found, f"{SOURCE}, row")
-    block.refuse_bad_rows()
+    raw = RawBlock(cells, range(first_row, first_row + len(cells)))
+    block = reader.convert(raw, found, f"{SOURCE}, row")
+    if block.bad:
+        problems = ((row, for_a_caller(raw.problems[row], reader.schema.columns)) for row in sorted(block.bad))
+        lines = (f"{SOURCE}, row {first_row + row}: {problem}." for row, problem in problems)
+        raise DataError("\n".join(islice(lines, ROWS_NAMED)))
     return block.rows
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 from ctrflow.data.cells import RawColumn, convert
 from ctrflow.data.in_memory import cell_text, with_keys
 from ctrflow.data.names import match_names
-from ctrflow.data.schema import MAX_CELL_BYTES, MAX_LIST_LENGTH, Column
+from ctrflow.data.problems import what_it_takes as what_it_takes
+from ctrflow.data.schema import Column
 from ctrflow.errors import CtrflowError, DataError, suggest
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.serving.candidates import Candidates
@@ -21,26 +22,6 @@ from ctrflow.serving.messages import Refusal
 def input_columns(scorer: Scorer) -> list[Column]:
     """Those of `scorer.columns`, and those that a side table fills in unless a request gives them."""
     return [column for column in scorer.reader.schema.columns if column.type != "extra"]
-
-
-def what_it_takes(column: Column) -> str:
-    match column.type:
-        case "number":
-            return "a number"
-        case "time" if column.format:
-            return f"a time in the format {column.format}"
-        case "time":
-            return "a time such as 2024-01-31T08:00:00Z, or seconds since 1970"
-        case "list":
-            items = "id:number pairs" if column.weighted else "ids"
-            return f"a list of up to {MAX_LIST_LENGTH:,} {items}, or one text with {column.separator!r} between them"
-        case "vector":
-            return f"a list of {column.length} finite numbers"
-        case "text" if column.is_prose:
-            return f"up to {MAX_CELL_BYTES >> 20} MiB of text"
-        case "text":
-            return f"one id, as a whole number or up to {MAX_CELL_BYTES >> 20} MiB of text"
-    return f"a {column.type}"
 
 
 def refusal_for(scorer: Scorer, candidates: Candidates, error: CtrflowError) -> Refusal:
