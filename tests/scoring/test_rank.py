@@ -64,6 +64,13 @@ def test_a_whole_log_names_the_pairs_to_leave_out(shop_scorer, tmp_path, monkeyp
     assert summary.notes[0].startswith("Warning: no row")
 
 
+def test_kept_columns_keep_their_types(shop_scorer, tmp_path):
+    users, items = users_and_items(2, 5)
+    items = items.with_columns(name=pl.lit("a"), kind=pl.lit("b", pl.Categorical), words=pl.lit(["c"]))
+    keep = ["name", "kind", "words", "ad"]
+    assert ranked(shop_scorer, tmp_path, users, items, keep=keep)[0][keep].schema == items[keep].schema
+
+
 def test_no_users_give_a_table_with_no_rows(shop_scorer, tmp_path):
     actual, _ = ranked(shop_scorer, tmp_path, *users_and_items(0, 5), keep=["user"])
     assert actual.columns == ["user", "rank", "probability"] and not len(actual)

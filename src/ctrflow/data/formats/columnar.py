@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ctrflow.data.nested import column_at
 from ctrflow.data.raw import RawBlock, RawFile
 
-_BYTES_IN_A_CELL = 6
+_BYTES_IN_A_CELL = 3
 _FEWEST_ROWS = 256
 _MOST_TEXT_BYTES = 1 << 25
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())

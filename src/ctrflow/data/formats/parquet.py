@@ -1,11 +1,13 @@
 """Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pyarrow as pa
 
 from ctrflow.data.formats.columnar import Columnar
-from ctrflow.data.raw import Source
+from ctrflow.data.nested import column_at
+from ctrflow.data.raw import RawBlock, Source
 
 
 class Parquet(Columnar):
@@ -28,6 +30,19 @@ class Parquet(Columnar):
             page_checksum_verification=True,
         )
         self.use_schema(self.file.schema_arrow)
+        self._stored = metadata.schema.to_arrow_schema()
+
+    def blocks(self, wanted: list[str], size: int) -> Iterator[Callable[[], RawBlock]]:
+        for parse in super().blocks(wanted, size):
+            yield partial(self._as_stored, parse) if self.source.is_small else parse
+
+    def _as_stored(self, parse: Callable[[], RawBlock]) -> RawBlock:
+        """Spell the text out, so that a column which is copied to an output keeps its type."""
+        raw = parse()
+        stored = pa.Table.from_batches([], self._stored)
+        types = {name: column_at(stored, self._keys[name]).type for name in raw.cells.column_names}
+        raw.cells = raw.cells.cast(pa.schema(types))
+        return raw
 
     def batches(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         metadata = self.file.metadata
