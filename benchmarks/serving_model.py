@@ -37,9 +37,9 @@ def train(root, data):
     # Neither the peer nor the last release computes rates or histories, so without them all have the same network.
     params = YAML().load(root / "params.yaml")
     for name, feature in list(params["features"].items()):
-        if isinstance(feature, dict) and feature["kind"] in ("rate", "history"):
+        if feature["kind"] in ("rate", "history"):
             del params["features"][name]
-    params["features"]["position"] = "categorical"
+    params["features"]["position"] = {"kind": "categorical"}
     YAML().dump(params, root / "params.yaml")
     run("dvc", "repro", cwd=root)
 
