@@ -23,7 +23,6 @@ from ctrflow.errors import DataError, suggest
 
 BLOCK_BYTES = 1 << 22
 ROWS_NAMED = 3
-_CURE = "Add or rename it in the file, or change the settings."
 PAST_PREFIX = "ctrflow past "
 """Starts the names of typed columns that hold what was known of the past at each row."""
 
@@ -94,6 +93,8 @@ def _is_filled(column: pl.Series) -> pl.Series:
 
 
 class Reader:
+    cure_for_absence = "Add or rename it in the file, or change the settings."
+
     def __init__(self, schema: Schema, joins: Sequence[Join] = ()) -> None:
         self.schema = schema
         self.joins = joins
@@ -145,7 +146,7 @@ class Reader:
         with reading(block.source):
             return self.convert(block.raw, block.found, f"{block.source}, {block.unit}", keep, block.decimal_marks)
 
-    def match(self, names: list[str], source: str, keep: Sequence[str] = (), cure: str = _CURE) -> dict[str, str]:
+    def match(self, names: list[str], source: str, keep: Sequence[str] = ()) -> dict[str, str]:
         """Each of the schema's columns that is among `names`, to its spelling there."""
         found = match_names(list(dict.fromkeys([*self.schema.names(), *keep])), names, source)
         absent = [name for name in dict.fromkeys([*self.needed, *keep]) if name not in found]
@@ -156,7 +157,7 @@ class Reader:
             listed += ", ..."
         hint = suggest(absent[0], [name for name in names if name not in found.values()])
         hint = hint or f" Its columns start: {', '.join(repr(name[:40]) for name in names[:6])}."
-        raise DataError(f"{source}: no column {listed}.{hint} {cure}")
+        raise DataError(f"{source}: no column {listed}.{hint} {self.cure_for_absence}")
 
     def convert(
         self,

@@ -1,7 +1,7 @@
 """What the features build their part of the standalone file with."""
 
 from collections.abc import Collection
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class EncoderGraph(RawInputs):
         table = self._encoder.past_tables[definition]
         if definition not in self._past_rows:
             keys = [0, *table.keys.view(np.int64).tolist()]
-            lookup = {"keys_int64s": keys, "values_int64s": list(range(len(keys))), "default_int64": 0}
+            lookup: dict[str, Any] = {"keys_int64s": keys, "values_int64s": list(range(len(keys))), "default_int64": 0}
             self._past_rows[definition] = self.op("ai.onnx.ml.LabelEncoder", self._past_key(feature), **lookup)
         rows = self._past_rows[definition]
         past = {definition: np.concatenate([definition.blank(1), table.values])}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, replace
 from functools import cached_property, lru_cache, partial
 from os import PathLike
@@ -158,8 +159,9 @@ class Scorer:
 
 
 def _remembered_match(reader: Reader) -> Callable[[tuple[str, ...]], dict[str, str]]:
-    cure = "Give it in the rows or the context, as None if it is unknown."
-    return lru_cache(64)(lambda names: reader.match(list(names), SOURCE, cure=cure))
+    reader = copy(reader)
+    reader.cure_for_absence = "Give it in the rows or the context, as None if it is unknown."
+    return lru_cache(64)(lambda names: reader.match(list(names), SOURCE))
 
 
 def _remembered_context_scorers(

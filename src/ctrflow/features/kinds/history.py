@@ -59,7 +59,7 @@ class History(Ids):
     def places_of_items(self, items: Array, vocabularies: Vocabularies) -> Array:
         # Items are kept as their MurmurHash3, which is a hashed feature's own hash.
         if self.hashed:
-            return RESERVED + items % (self.size - RESERVED)
+            return np.asarray(RESERVED + items % (self.size - RESERVED))
         return vocabularies.places_of_hashes(items, self.table)
 
     def encode(self, block: Block) -> Encoded:
