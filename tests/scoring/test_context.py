@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import ctrflow
 from ctrflow.data.cells import RawColumn, convert
+from ctrflow.data.hashing import joint_keys, key_hashes, murmur32, murmur32_of, past_key_of
 from ctrflow.data.in_memory import as_arrow, cell_text
 from ctrflow.data.one_row import typed_cell
 from ctrflow.data.schema import Column, FileFormat
@@ -42,6 +43,12 @@ def test_one_cell_is_read_as_a_column_is(cell, kind, format):
             typed_cell(cell, column, format, "here")
     else:
         np.testing.assert_equal(typed_cell(cell, column, format, "here") or None, expected or None)
+
+
+@given(st.lists(st.text(min_size=1) | st.text(min_size=1).map(lambda text: 600 * text), min_size=1, max_size=3))
+def test_one_key_is_hashed_as_a_column_is(ids):
+    assert list(map(murmur32_of, ids)) == murmur32(pl.Series(ids)).to_list()
+    assert past_key_of(ids) == joint_keys([key_hashes(pl.Series([each])) for each in ids]).item()
 
 
 def as_a_table(scorer, rows):

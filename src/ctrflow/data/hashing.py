@@ -1,6 +1,7 @@
 """Hashes of ids that may be stored: unlike Polars' own, they are the same in every release."""
 
-import mmh3
+import struct
+
 import numpy as np
 import polars as pl
 
@@ -10,6 +11,8 @@ NO_KEY = 0
 KEY_SEEDS = (1, 2)
 # The hashes are already random, so an odd factor is enough to tell (a, b) from (b, a).
 JOINT_FACTOR = 0x9E3779B97F4A7C15
+_32_BITS = 0xFFFFFFFF
+_SHORT_BYTES = 512
 
 
 def murmur32(text: pl.Series, seed: int = 0) -> pl.Series:
@@ -36,21 +39,29 @@ def column_hashes(values: pl.Series) -> Array:
     return hashes.to_series().fill_null(NO_KEY).to_numpy()
 
 
-def murmur32_of(text: str) -> int:
-    """As `murmur32`."""
-    return mmh3.hash(text, 0, signed=False)
+def murmur32_of(text: str, seed: int = 0) -> int:
+    """As `murmur32`. For an id of the usual length, this takes far less than a call of Polars does."""
+    content = text.encode()
+    if len(content) > _SHORT_BYTES:
+        return int(murmur32(pl.Series([text]), seed).item())
+    state = seed
+    whole_words = len(content) // 4
+    for number, (word,) in enumerate(struct.iter_unpack("<I", content + bytes(-len(content) % 4))):
+        word = word * 0xCC9E2D51 & _32_BITS
+        state ^= (word << 15 | word >> 17) * 0x1B873593 & _32_BITS
+        if number < whole_words:
+            state = (state << 13 | state >> 19) * 5 + 0xE6546B64 & _32_BITS
+    state ^= len(content)
+    state = (state ^ state >> 16) * 0x85EBCA6B & _32_BITS
+    state = (state ^ state >> 13) * 0xC2B2AE35 & _32_BITS
+    return state ^ state >> 16
 
 
 def key_hashes(values: pl.Series) -> Array:
-    """As `column_hashes`, but two MurmurHash3 side by side, which onnxruntime and plain Python can compute too."""
+    """As `column_hashes`, but two MurmurHash3 side by side, which a standalone file can compute too."""
     text = _as_text(values)
     high, low = (murmur32(text, seed).fill_null(NO_KEY).to_numpy().astype(np.uint64) for seed in KEY_SEEDS)
     return np.asarray(high << np.uint64(32) | low)
-
-
-def key_hash_of(text: str) -> int:
-    """As `key_hashes`."""
-    return mmh3.hash(text, KEY_SEEDS[0], False) << 32 | mmh3.hash(text, KEY_SEEDS[1], False)
 
 
 def past_key_of(ids: list[str | None]) -> int:
@@ -59,7 +70,8 @@ def past_key_of(ids: list[str | None]) -> int:
     for text in ids:
         if text is None:
             return NO_KEY
-        key = (key * JOINT_FACTOR + key_hash_of(text)) % 2**64
+        high, low = (murmur32_of(text, seed) for seed in KEY_SEEDS)
+        key = (key * JOINT_FACTOR + (high << 32 | low)) % 2**64
     return key
 
 

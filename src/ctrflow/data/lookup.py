@@ -5,6 +5,7 @@ Polars' joins and casts rebuild their hash table on every call. This one is buil
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -59,13 +60,6 @@ class Lookup:
             slot = slot[left] + 1
             positions = positions[left]
 
-    def find_one(self, key: int) -> int:
-        """As `find`, for one key in a lookup of one vocabulary."""
-        slot = (key >> 32) * self._room.item(0) >> 32
-        while (position := self._slots.item(slot)) and self._keys.item(position) != key:
-            slot += 1
-        return int(position) - 1
-
     def find(self, keys: Array, vocabularies: Array) -> Array:
         """(len(vocabularies), rows) hashes -> each one's place in its vocabulary, or -1."""
         slot = self._home(keys, vocabularies)
@@ -83,3 +77,20 @@ class Lookup:
         places = found.reshape(keys.shape)
         places -= self.first[vocabularies, None].astype(np.int32)
         return np.maximum(places, -1, out=places)
+
+
+class OneByOneLookup(Lookup):
+    """Of one vocabulary, by Python's own hash. For a single value, Polars' takes far longer to call than to compute."""
+
+    def __init__(self, vocabulary: pl.Series) -> None:
+        chunks = (vocabulary.slice(start, _CHUNK).to_list() for start in range(0, len(vocabulary), _CHUNK))
+        keys = np.fromiter(map(hash, chain.from_iterable(chunks)), np.int64, len(vocabulary))
+        super().__init__([keys.view(np.uint64)])
+
+    def place(self, value: str) -> int:
+        """As `find`."""
+        key = hash(value) % 2**64
+        slot = (key >> 32) * self._room.item(0) >> 32
+        while (position := self._slots.item(slot)) and self._keys.item(position) != key:
+            slot += 1
+        return int(position) - 1

@@ -13,8 +13,7 @@ from ctrflow.data.arrays import one_chunk
 from ctrflow.data.cells import DTYPES, RawColumn, convert_all
 from ctrflow.data.counts import flag_excess_clicks
 from ctrflow.data.formats import open_raw_file
-from ctrflow.data.hashing import key_hash_of, key_hashes
-from ctrflow.data.lookup import Lookup, hashes
+from ctrflow.data.lookup import Lookup, OneByOneLookup, hashes
 from ctrflow.data.names import match_names
 from ctrflow.data.raw import RawBlock, Request
 from ctrflow.data.schema import Column, FileFormat, Schema, SideTable
@@ -67,12 +66,12 @@ class Join:
         self._lookup = Lookup([rows[key]])
 
     @cached_property
-    def _by_key_hash(self) -> Lookup:
-        return Lookup([key_hashes(self.rows[self.key])])
+    def _one_by_one(self) -> OneByOneLookup:
+        return OneByOneLookup(self.rows[self.key])
 
     def row(self, key: str | None) -> dict[str, Any]:
         """The key's typed cells, which are none if the table lacks the key."""
-        place = -1 if key is None else self._by_key_hash.find_one(key_hash_of(key))
+        place = -1 if key is None else self._one_by_one.place(key)
         return {} if place < 0 else self.rows.row(place, named=True)
 
     def fill(self, typed: dict[str, pl.Series]) -> None:

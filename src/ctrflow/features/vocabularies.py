@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from ctrflow.data.hashing import key_hash_of, key_hashes, murmur32
-from ctrflow.data.lookup import Lookup, hashes
+from ctrflow.data.hashing import murmur32
+from ctrflow.data.lookup import Lookup, OneByOneLookup, hashes
 from ctrflow.layout import RESERVED, Array
 
 
@@ -22,7 +22,7 @@ class Vocabularies:
         self.values = values
         self._lookup = Lookup(values(table) for table in tables)
         self._by_murmur: dict[str, Lookup] = {}
-        self._by_key_hash: dict[str, Lookup] = {}
+        self._one_by_one: dict[str, OneByOneLookup] = {}
 
     def numbers_of(self, tables: Sequence[str]) -> Array:
         return np.array([self.tables.index(table) for table in tables], int)
@@ -36,10 +36,10 @@ class Vocabularies:
         return places
 
     def place_of(self, value: str, table: str) -> int:
-        """As `places`, for one value. Polars' own hash would take far longer to call than to compute."""
-        if table not in self._by_key_hash:
-            self._by_key_hash[table] = Lookup([key_hashes(self.values(table))])
-        return self._by_key_hash[table].find_one(key_hash_of(value)) + RESERVED
+        """As `places`, for one value."""
+        if table not in self._one_by_one:
+            self._one_by_one[table] = OneByOneLookup(self.values(table))
+        return self._one_by_one[table].place(value) + RESERVED
 
     def places_of_hashes(self, murmurs: Array, table: str) -> Array:
         """As `places`, for values that are known only by their MurmurHash3."""
