@@ -80,9 +80,8 @@ def profile_pieces(rows: pl.DataFrame, starts: list[int]) -> list[Profile]:
 
 def _column_pieces(column: pl.Series, starts: Array) -> list[ColumnProfile]:
     type = str(column.dtype)
-    is_missing = column.list.len().fill_null(0) == 0 if column.dtype == pl.List else column.is_null()
     rows = np.diff(starts, append=len(column)).tolist()
-    missing = np.add.reduceat(is_missing.to_numpy(), starts, dtype=np.int32).tolist()
+    missing = _missing_counts(column, starts)
     if not column.dtype.is_numeric():
         return [ColumnProfile(type, *counts) for counts in zip(rows, missing, strict=True)]
     numbers = column.to_numpy().clip(-_HUGE, _HUGE, dtype=np.float64)  # NaN where missing.
@@ -97,6 +96,14 @@ def _column_pieces(column: pl.Series, starts: Array) -> list[ColumnProfile]:
     )
     pieces = (ColumnProfile(type, *piece) for piece in zip(rows, missing, *figures, strict=True))
     return [piece._replace(low=None, high=None) if piece.missing == piece.rows else piece for piece in pieces]
+
+
+def _missing_counts(column: pl.Series, starts: Array) -> list[int]:
+    is_list = column.dtype == pl.List
+    if not is_list and len(starts) == 1:
+        return [column.null_count()]
+    is_missing = column.list.len().fill_null(0) == 0 if is_list else column.is_null()
+    return list(np.add.reduceat(is_missing.to_numpy(), starts, dtype=np.int32).tolist())
 
 
 def merge_profiles(profiles: Sequence[Profile]) -> Profile:

@@ -56,13 +56,11 @@ class JsonArray(JsonLines):
         while text := self.source.text.read(max(size, len(self._rest))):
             self._is_read = len(text) < size
             content = self._rest + text.encode(errors="surrogateescape")
-            starts, ends = (bounds.tolist() for bounds in _object_bounds(content))
-            if ends:
-                self._pass_over(b"".join(content[end:start] for end, start in zip([0, *ends], starts, strict=False)))
+            starts, ends = _object_bounds(content)
+            if len(ends):
                 self._rest = content[ends[-1] :]
-                objects = (content[start:end].replace(b"\n", b" ") for start, end in zip(starts, ends, strict=True))
                 self._rows += len(ends)
-                return TextBlock(b"\n".join([*objects, b""]), self._rows - len(ends) + 1, len(ends))
+                return TextBlock(self._as_lines(content, starts, ends), self._rows - len(ends) + 1, len(ends))
             self._rest = content
             if len(content) > MAX_LINE_CHARACTERS:
                 raise DataError(f"{name}: an object is longer than the limit of {MAX_LINE_CHARACTERS:,} characters.")
@@ -71,6 +69,10 @@ class JsonArray(JsonLines):
         self._pass_over(self._rest)
         self._rest = b""
         return None
+
+    def _as_lines(self, content: bytes, starts: Array, ends: Array) -> bytes:
+        self._pass_over(b"".join(_slices(content, np.append(0, ends[:-1]), starts)))
+        return b"\n".join([*_slices(content.replace(b"\n", b" "), starts, ends), b""])
 
     def _pass_over(self, gaps: bytes) -> None:
         self._open_arrays += gaps.count(b"[") - gaps.count(b"]")
@@ -84,10 +86,22 @@ def _object_bounds(content: bytes) -> tuple[Array, Array]:
     if b"\\" in content:
         content = content.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
     letters = np.frombuffer(content, np.uint8)
-    quotes = np.flatnonzero(letters == ord('"'))
     braces = np.flatnonzero((letters == ord("{")) | (letters == ord("}")))
-    braces = braces[np.searchsorted(quotes, braces) % 2 == 0]  # The others are within strings.
+    braces = braces[_counts_before(letters == ord('"'), braces) % 2 == 0]  # The others are within strings.
     opens = letters[braces] == ord("{")
     depth_after = np.cumsum(np.where(opens, 1, -1))
     ends = braces[~opens & (depth_after == 0)] + 1
     return braces[opens & (depth_after == 1)][: len(ends)], ends
+
+
+def _counts_before(marked: Array, places: Array) -> Array:
+    """How many of `marked` are true before each place. They are counted 64 at a time, as bits."""
+    bits = np.packbits(marked, bitorder="little")
+    words = np.append(bits, np.zeros(-len(bits) % 8, np.uint8)).view("<u8")
+    word, bit = np.divmod(places, 64)
+    from_the_place_on = np.bitwise_count(words[word] >> bit.astype(np.uint64))
+    return np.asarray(np.bitwise_count(words).cumsum()[word] - from_the_place_on)
+
+
+def _slices(content: bytes, starts: Array, ends: Array) -> list[bytes]:
+    return [content[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

@@ -78,6 +78,8 @@ def _separator_fault(evidence: Evidence, field: int) -> str | None:
     if feature.slots == 1 or unknown_share(evidence.counts[field]) < _NOTABLY_UNKNOWN:
         return None
     values = evidence.raw_ids(field)
+    if values.is_empty():
+        return None
     known = _known(evidence, field)
     unknown = values.filter(~values.is_in(known.implode()))
     for separator in _LIST_SEPARATORS:
