@@ -17,7 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import feather, orc, parquet
 
-from ctrflow.data.schema import Column
+from ctrflow.data.reader import Reader
+from ctrflow.data.schema import Column, Schema
 from ctrflow.errors import DataError
 from tests.data.exports import avro, forms, log, save, written, zipped
 from tests.helpers import make_project, read
@@ -207,3 +208,10 @@ def test_a_small_file_that_inflates_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr("ctrflow.data.compression.FREE_BYTES", 1 << 20)
     with pytest.raises(DataError, match=r"^log: it unpacks to more than the limit"):
         read(save(INFLATING[name](), tmp_path / "log"), {"id": "text"})
+
+
+def test_a_json_number_may_turn_into_a_string_far_down_and_is_kept_as_written(tmp_path):
+    path = save('{"price": 5}\n' * 30_000 + '{"price": "1.5"}\n{"price": "n/a"}\n', tmp_path / "log")
+    assert read(path, {"price": "number"}, size=1000)["price"].tail(3).to_list() == [5, 1.5, None]
+    first = next(Reader(Schema([Column("price", "number")], "y")).blocks(path, "log", ["price"], size=1000))()
+    assert first.kept["price"][0].as_py() == "5"

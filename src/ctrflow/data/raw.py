@@ -34,6 +34,8 @@ class Request:
     """The type of each column that a model reads. A format with no header may first show one far down."""
     vector_cells: int = 0
     """How many numbers a row's vectors hold."""
+    kept: Sequence[str] = ()
+    """Columns that are copied to the output, and so must stay as the file has them."""
 
     @cached_property
     def nesting(self) -> Nesting:

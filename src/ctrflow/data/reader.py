@@ -113,7 +113,7 @@ class Reader:
         label = self.schema.label
         expected = list(dict.fromkeys([*self.schema.names(), *keep, label]))
         types = {column.name: column.type for column in self.schema.columns if column.type not in ("extra", "label")}
-        return Request(self.schema.format, expected, label, types, self.own_vector_cells)
+        return Request(self.schema.format, expected, label, types, self.own_vector_cells, keep)
 
     def blocks(
         self, path: DataFile, name: str, keep: Sequence[str] = (), size: int = BLOCK_BYTES

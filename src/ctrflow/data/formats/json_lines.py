@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ctrflow.errors import DataError
 
 # A float with this many digits may no longer be the id that it was.
 _INEXACT_DIGITS = 16
+_NUMBER_TYPES = {int, float, NoneType}
 
 
 def _json_object(line: str) -> dict[str, Any] | None:
@@ -101,8 +103,9 @@ class JsonLines(RawFile):
         if not records:
             raise DataError(f"{source.name}: {self.unit} 1 is not a JSON object. Each row must be one.")
         self.keys_of_every_row = set(records[0]).intersection(*records)
-        places, self.lists = self._places_in(records)
-        keys = {".".join(place): place for place in places}
+        held = self._types_in(records)
+        self.lists = {place for place, kinds in held.items() if list in kinds}
+        keys = {".".join(place): place for place in held}
         # Other spellings of a wanted key, in other rows, are the same column.
         types = source.request.types
         wanted = {plain_name(name): name for name in types}
@@ -114,17 +117,23 @@ class JsonLines(RawFile):
         for key in reversed(keys):
             if (name := wanted.get(plain_name(key))) and name not in keys:
                 self.places[name] = keys[key]
+        numeric = (name for name in self.names if types.get(name) == "number" and name not in source.request.kept)
+        self.numbers = {self.places[name] for name in numeric if held.get(self.places[name], {str}) <= _NUMBER_TYPES}
+        """Parsed straight to floats, which saves a fifth of the time."""
 
-    def _places_in(self, records: list[dict[str, Any]]) -> tuple[list[Keys], set[Keys]]:
-        """-> where the records have values, and which of those are lists"""
+    def _types_in(self, records: list[dict[str, Any]]) -> dict[Keys, set[type]]:
+        """Each place where the records have values, with the types of those."""
         if self.nesting:
             found = {(keys, type(value)): None for record in records for keys, value in self.nesting.values(record)}
         else:
             found = {((key,), type(value)): None for record in records for key, value in record.items()}
         # A record that is null in some rows is no column of its own.
         parents = {keys[:depth] for keys, _ in found for depth in range(1, len(keys))}
-        places = list({keys: None for keys, _ in found if keys not in parents})
-        return places, {keys for keys, kind in found if kind is list}
+        held: dict[Keys, set[type]] = {}
+        for keys, kind in found:
+            if keys not in parents:
+                held.setdefault(keys, set()).add(kind)
+        return held
 
     def first_lines(self) -> tuple[list[str], bool]:
         """-> the lines, and whether the file has no others"""
@@ -149,21 +158,27 @@ class JsonLines(RawFile):
             return None
         places = [self.places[name] for name in wanted]
         with suppress(pl.exceptions.PolarsError):
-            records = pl.read_ndjson(block.content, schema=self._schema(places))
+            try:
+                records = pl.read_ndjson(block.content, schema=self._schema(places, self.numbers))
+            except pl.exceptions.ComputeError:
+                # A number may be a string in some row.
+                records = pl.read_ndjson(block.content, schema=self._schema(places, set()))
             frame = pl.DataFrame({name: _column_at(records, self.places[name]) for name in wanted})
             if len(frame) == block.line_count and not self._may_be_misread(block, frame):
                 return RawBlock(frame.to_arrow(), block.line_numbers)
         return None
 
-    def _schema(self, places: list[Keys], depth: int = 0) -> dict[str, pl.DataType]:
-        """Every value as text, in its records."""
+    def _schema(self, places: list[Keys], numbers: set[Keys], depth: int = 0) -> dict[str, pl.DataType]:
+        """Every value but `numbers` as text, in its records."""
         schema: dict[str, pl.DataType] = {}
         by_key: dict[str, list[Keys]] = {}
         for keys in places:
             by_key.setdefault(keys[depth], []).append(keys)
         for key, within in by_key.items():
             if inner := [keys for keys in within if len(keys) > depth + 1]:
-                schema[key] = pl.Struct(self._schema(inner, depth + 1))
+                schema[key] = pl.Struct(self._schema(inner, numbers, depth + 1))
+            elif within[0] in numbers:
+                schema[key] = pl.Float64()
             else:
                 schema[key] = pl.List(pl.String) if within[0] in self.lists else pl.String()
         return schema
