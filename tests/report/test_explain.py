@@ -27,6 +27,15 @@ def test_a_bundle_of_the_last_release_is_explained(tmp_path):
     assert logit == pytest.approx(np.log(stored / (1 - stored)), abs=1e-3)
 
 
+def test_of_many_fields_only_those_that_vary_most_are_paired_and_the_strongest_pair_stays(scorer, trained, monkeypatch):
+    rows = next(held_out_rows(trained.encoded, "test"))
+    every_pair = pair_strengths(scorer, rows)
+    monkeypatch.setattr("ctrflow.report.explain.PAIR_FIELDS", 6)
+    pairs = pair_strengths(scorer, rows)
+    assert len(pairs) == 15 < len(every_pair) and pairs[0] == every_pair[0]
+    assert all(pair in every_pair for pair in pairs)
+
+
 def test_a_rate_has_an_importance_of_its_own(tmp_path):
     project = run_stages(log_project(tmp_path, range(6)), "export")
     scorer, test = ctrflow.load(project.candidate), Examples.map(project.encoded / "test")

@@ -1,5 +1,6 @@
 """What a model relies on: its columns, its pairs of fields, and each column's part in one score."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ctrflow.more_labels import CLICK, chained
 from ctrflow.scoring.scorer import Scorer
 
 PAIR_ROWS = 2000
+PAIR_FIELDS = 64
 BACKGROUND_ROWS = 64
 # The models whose logit holds the FM's pair sum, over the first `embedding_dim` entries of each vector.
 MODELS_WITH_PAIRS = ("fm", "deepfm", "fm_dnn")
@@ -49,27 +51,35 @@ def importance(
 
 
 def pair_strengths(scorer: Scorer, rows: pl.DataFrame) -> list[dict[str, Any]]:
-    """How far each pair's <v_i, v_j> varies over the rows, once what either field does alone is taken out."""
+    """How far each pair's <v_i, v_j> varies over the rows, once what either field does alone is taken out.
+
+    A product can vary only as far as its factors do, so only the fields whose vectors vary most are paired.
+    """
     model = scorer.manifest["model"]
     if model["name"] not in MODELS_WITH_PAIRS:
         return []
     layout = scorer.encoder.layout
     ids, values = scorer.encoder.encode(rows.gather_every(-(-len(rows) // PAIR_ROWS)))
-    slots = mapped_vectors(scorer.bundle, layout)[ids, : model["embedding_dim"]]
-    slots[:, layout.slot_value >= 0] *= values[:, : layout.valued_slots, None]
-    vectors = np.add.reduceat(slots, np.unique(layout.slot_field, return_index=True)[1], axis=1)
-    vectors -= vectors.mean(0)
+    table = mapped_vectors(scorer.bundle, layout)[:, : model["embedding_dim"]]
+    first_slots = np.searchsorted(layout.slot_field, np.arange(len(layout.fields) + 1))
+
+    def centred_vectors(place: int) -> Array:
+        """-> (rows, dim)"""
+        slots = slice(first_slots[place], first_slots[place + 1])
+        vectors = table[ids[:, slots]]
+        if layout.slot_value[slots.start] >= 0:
+            vectors *= values[:, layout.slot_value[slots], None]
+        pooled = vectors.sum(1)
+        return np.asarray(pooled - pooled.mean(0))
+
     # A projected field's vector is not in the table.
     in_table = [place for place, field in enumerate(layout.fields) if not field.projected]
-    vectors = vectors[:, in_table]
-    names = [layout.fields[place].name for place in in_table]
-    pairs = []
-    for first, name in enumerate(names):
-        spread = np.einsum("nk,nfk->nf", vectors[:, first], vectors[:, first + 1 :]).std(0)
-        pairs += [
-            {"fields": [name, other], "strength": float(value)}
-            for other, value in zip(names[first + 1 :], spread, strict=True)
-        ]
+    by_spread = sorted(in_table, key=lambda place: -np.square(centred_vectors(place)).sum())
+    vectors = {layout.fields[place].name: centred_vectors(place) for place in sorted(by_spread[:PAIR_FIELDS])}
+    pairs: list[dict[str, Any]] = [
+        {"fields": [first, second], "strength": float(np.einsum("nk,nk->n", vectors[first], vectors[second]).std())}
+        for first, second in combinations(vectors, 2)
+    ]
     return sorted(pairs, key=lambda pair: -pair["strength"])
 
 
