@@ -117,6 +117,10 @@ def cases(rows, only):
     yield "a time", rows.with_columns(time=seconds), {}
     yield "4 hashed", rows, {f"features.C{i}.hash_buckets": 100_000 for i in (3, 4, 12, 16)}
     yield "a cross", rows, {"features.x": {"kind": "cross", "columns": ["C1", "C2"]}}
+    more = {"like": {}, "sale": {"given": "click"}}
+    draws = pl.int_range(pl.len()).hash()
+    outcomes = rows.with_columns(like=draws % 20 == 0, sale=(pl.col("label") == 1) & (draws % 7 == 0))
+    yield "3 labels", outcomes, {"data.more_labels": more}
     for name in [name for name in built_in_models() if name != "deepfm"]:
         yield name, [csv], {"model.name": name}
 

@@ -17,7 +17,7 @@ from ctrflow.config.project import Project
 from ctrflow.config.rendering import params_text
 from ctrflow.data.arrays import standard
 from ctrflow.data.in_memory import Rows, as_arrow, column_names
-from ctrflow.errors import DataError
+from ctrflow.errors import DataError, UsageError
 from ctrflow.evaluation.gate import objections
 from ctrflow.files import write_text
 from ctrflow.layout import Array
@@ -71,6 +71,10 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(self.classes_) != 2 or len(labels) != len(table):
             raise DataError(f"y must have two classes and a value for each of the {len(table):,} rows.")
         changes = self._changes(table.schema)
+        if any(key[:2] == ("data", "more_labels") for key in changes):
+            raise UsageError(
+                "data.more_labels: CTRClassifier predicts y alone. For several labels, use `ctrflow init`."
+            )
         table = _decoded(table).append_column(_LABEL, pa.array(labels))
         if sample_weight is not None:
             table = table.append_column(_WEIGHT, pa.array(np.asarray(sample_weight)))

@@ -17,6 +17,7 @@ from ctrflow.config.project import Project
 from ctrflow.config.sections.operation import Promote
 from ctrflow.daily.evaluate import evaluate
 from ctrflow.errors import DataError, RejectedError, UsageError
+from ctrflow.estimator import CTRClassifier
 from ctrflow.evaluation.challenge import Challenge
 from ctrflow.evaluation.metrics import sigmoid
 from ctrflow.layout import Examples
@@ -125,14 +126,22 @@ def test_a_rare_label_does_not_hold_an_equal_challenger():
     assert not challenge.judge_leniently(Promote(), pl.DataFrame()).reasons
 
 
-def test_a_daily_run_refits_and_warm_starts_with_a_position(tmp_path):
+def test_a_daily_run_counts_each_labels_rate_and_refits_and_warm_starts(tmp_path):
     def day(number):
         rows = logged(3000, seed=number)
         seconds = (20_000 + number) * 86_400 + 28 * pl.int_range(pl.len())
         return rows.with_columns(time=seconds, slot=pl.int_range(pl.len()) % 3)
 
     settings = {"data.time": "time", "split.test_days": 1, "encode.warm_start": True, "features.slot.kind": "position"}
-    project = run_stages(funnel_project(tmp_path, pl.concat(map(day, range(6))), settings))
+    settings |= {"features.ad_rate": {"kind": "rate", "by": ["ad"]}, "past.half_life_days": 3000}
+    log = pl.concat(map(day, range(6)))
+    project = run_stages(funnel_project(tmp_path, log, settings))
+    encoder = ctrflow.load(project.candidate).encoder
+    (of_conversion,) = (definition for definition in encoder.definitions if definition.label == "conversion")
+    known = log.filter(click=1).drop_nulls("conversion").group_by("ad").agg(pl.len(), pl.mean("conversion"))
+    count, rate = encoder.look_up_past([of_conversion], known.get_column)[of_conversion].T[:2]
+    np.testing.assert_allclose(count, known["len"], rtol=0.01)
+    assert np.corrcoef(rate, known["conversion"])[0, 1] > 0.9
     assert report(project, "export")["refitted"]
     assert report(project, "metrics")["more_labels"]["like"]["auc_without_position"] > 0.65
     write(day(6), tmp_path / "data/log/b.parquet")
@@ -175,6 +184,12 @@ def test_conversions_without_a_click_are_named_and_a_label_that_is_too_rare_is_r
 def test_settings_that_misuse_a_label_are_refused(project, changes, message):
     with pytest.raises(UsageError, match=message):
         changed(project.settings, keyed(changes))
+
+
+def test_the_estimator_refuses_them_by_name():
+    rows = funnel(100)
+    with pytest.raises(UsageError, match=r"data\.more_labels: CTRClassifier"):
+        CTRClassifier(settings={"data.more_labels.like": {}}).fit(rows.drop("click"), rows["click"])
 
 
 @given(st.integers(0, 10_000))

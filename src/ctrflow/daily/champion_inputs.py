@@ -35,9 +35,7 @@ class _AsChampion(Project):
 
 def _with_meaning_of(champion: Settings, today: Settings) -> Settings:
     data = {key: getattr(champion.data, key) for key in MEANING}
-    # No table counts the other labels. Today's keep the parsed rows shared, but the champion's features come first.
-    inputs = {name for name, feature in champion.features.items() if feature.kind != "ignore"}
-    data["more_labels"] = {name: options for name, options in today.data.more_labels.items() if name not in inputs}
+    data["more_labels"] = champion.data.more_labels
     if [table.key for table in champion.data.side_tables] != [table.key for table in today.data.side_tables]:
         data["side_tables"] = champion.data.side_tables
     split = {"label_delay_hours": champion.split.label_delay_hours, "method": champion.split.method}

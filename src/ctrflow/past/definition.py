@@ -26,6 +26,10 @@ class Definition:
     length: int = 0
     half_life_seconds: float = 0.0
     recent_half_life_seconds: float = 0.0
+    label: str | None = None
+    """For a rate of one of data.more_labels, in place of the click's."""
+    given: str | None = None
+    """That rate counts only the rows that have this label: conversions for each click."""
 
     @cached_property
     def column(self) -> str:

@@ -48,6 +48,19 @@ class Roles:
     impressions: str | None = None
 
 
+def _other_label(rows: pl.DataFrame, definition: Definition, weights: Array) -> dict[str, Array]:
+    """A row on which the label is missing, or could not have happened, weighs nothing."""
+    assert definition.label
+    labels = rows[definition.label]
+    counts = labels.is_not_null()
+    if definition.given:
+        counts &= rows[definition.given].eq_missing(1)
+    return {
+        f"{definition.column} label": labels.fill_null(0).to_numpy(),
+        f"{definition.column} weight": weights * counts.to_numpy(),
+    }
+
+
 @dataclass(frozen=True)
 class SortedPart:
     """One part's events on disk, and beside them each definition's values for those same rows."""
@@ -67,6 +80,8 @@ class SortedPart:
             columns[f"{definition.column} key"] = joint_keys([hashes[name] for name in definition.by])
             if definition.of:
                 columns[f"{definition.column} item"] = murmur32(rows[definition.of]).fill_null(NO_ITEM).to_numpy()
+            if definition.label:
+                columns |= _other_label(rows, definition, weights)
         order = np.argsort(columns["second"], kind="stable")
         batch = pa.record_batch({name: values[order] for name, values in columns.items()})
         with atomic(self.path) as draft, pa.ipc.new_file(draft, batch.schema) as file:
@@ -83,7 +98,8 @@ class SortedPart:
         batch = self._mapped()
         # A rate has no items, and reads none.
         items = f"{definition.column} item" if definition.of else "label"
-        names = ("second", "label", "weight", f"{definition.column} key", items)
+        own = f"{definition.column} " if definition.label else ""
+        names = ("second", f"{own}label", f"{own}weight", f"{definition.column} key", items)
         return Events(*(batch[name].to_numpy() for name in names))
 
     def values_path(self, definition: Definition) -> Path:

@@ -23,7 +23,7 @@ class PastFolder:
     def sort(self, part: Part) -> None:
         columns = [self.roles.time, self.roles.label, self.roles.weight, self.roles.impressions]
         for definition in self.definitions:
-            columns += [*definition.by, definition.of]
+            columns += [*definition.by, definition.of, definition.label, definition.given]
         self.sorted_part(part).write(read_part(part, filter(None, columns)), self.roles, self.definitions)
 
     def columns(self, part: Part) -> list[pl.Series]:

@@ -16,7 +16,9 @@ from ctrflow.pipeline.run_inputs import RunInputs
 
 BLOCK_ROWS = 1 << 20
 # Beyond this, the few positives of a rare label would put mostly noise into the vectors that the click shares.
-MOST_LOSS_WEIGHT = 4.0
+MOST_LOSS_WEIGHT = 2.0
+# With gradients as large as the click's, two more labels cost the click about 0.001 of AUC.
+SHARE_OF_CLICKS_GRADIENT = 0.5
 
 
 def _count(examples: Examples) -> Array:
@@ -44,7 +46,7 @@ def _deviation(counts: Array) -> float:
 
 
 def weighted_labels(inputs: RunInputs, encoded: Path) -> MoreLabels:
-    """A label's gradients are as large as its standard deviation. `auto` makes them as large as the click's."""
+    """A label's gradients are as large as its standard deviation. `auto` makes them a share of the click's."""
     labels = more_labels_of(inputs.settings)
     if not labels:
         return ()
@@ -55,6 +57,6 @@ def weighted_labels(inputs: RunInputs, encoded: Path) -> MoreLabels:
         weight = inputs.settings.data.more_labels[label.name].loss_weight
         if weight == "auto":
             ratio = _deviation(counts[TRAIN][CLICK]) / _deviation(counts[TRAIN][label.column])
-            weight = round(min(ratio, MOST_LOSS_WEIGHT), 2)
+            weight = round(min(SHARE_OF_CLICKS_GRADIENT * ratio, MOST_LOSS_WEIGHT), 2)
         weighted.append(replace(label, loss_weight=weight))
     return tuple(weighted)

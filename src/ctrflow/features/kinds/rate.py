@@ -47,9 +47,15 @@ class Rate(Numeric):
             half_life_seconds=settings.past.half_life_days * DAY,
             recent_half_life_seconds=settings.past.recent_half_life_days * DAY,
         )
+        fields = {f"{name}:{measure}": (definition, measure) for measure in RATE_MEASURES}
+        # Each other label gets its own rate too, but not by a pair of keys, which has too few rows for a rare label.
+        if len(by) == 1:
+            for label in settings.data.more_labels:
+                of_label = replace(definition, label=label, given=settings.data.given_label(label))
+                fields[f"{name}:{label}:rate"] = (of_label, "rate")
         return [
-            cls(name=f"{name}:{measure}", columns=by, table=f"{name}:{measure}", definition=definition, measure=measure)
-            for measure in RATE_MEASURES
+            cls(name=field, columns=by, table=field, definition=own, measure=measure)
+            for field, (own, measure) in fields.items()
         ]
 
     @classmethod
