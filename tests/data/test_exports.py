@@ -65,7 +65,7 @@ def test_training_gets_the_clean_files_rows(clean, tmp_path, content):
     assert ours["columns"]["site"] == theirs["columns"]["site"]
 
 
-@pytest.mark.parametrize("count", [3, 100])
+@pytest.mark.parametrize("count", [1, 3, 100])
 def test_a_word_for_missing_means_the_same_to_the_api(clean, count):
     _, scorer, expected = clean
     rows = [row | {"site": row["site"] or "\\N"} for row in ROWS]

@@ -123,6 +123,11 @@ def test_quotes_as_spark_or_the_standard_writes_them(tmp_path_factory, cells, is
     assert read(path, {"id": "text", "z": "text"}).rows() == [(cell, "\\N") for cell in cells]
 
 
+def test_a_backslash_in_a_bare_cell_stays(tmp_path):
+    path = save('tags\ty\n["a\\"b", "c"]\t1\n', tmp_path / "log")
+    assert read(path, {"tags": "list"})["tags"].to_list() == [['a"b', "c"]]
+
+
 def test_a_quoted_cell_may_hold_a_long_separator(tmp_path):
     path = save('id::title::y\n1::"a::b"::1\n2::c: d, e::0\n', tmp_path / "movies.dat")
     assert read(path, {"title": "text"})["title"].to_list() == ["a::b", "c: d, e"]

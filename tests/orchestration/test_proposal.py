@@ -63,6 +63,7 @@ def test_both_views_learn_what_buckets_lose_and_export_alike(tmp_path):
     write_standalone(scorer.bundle, tmp_path / "model.onnx")
     numbers = np.array([-7, 0, 1, 1.5, 1e30, np.inf, np.nan], np.float32)
     (standalone,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probability"], {"x": numbers})
+    assert scorer.score({"x": 1}) == pytest.approx(standalone[2], abs=1e-5)
     assert standalone == pytest.approx(scorer.score({"x": numbers.tolist()}), abs=1e-5)
 
 

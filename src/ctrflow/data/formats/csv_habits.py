@@ -1,9 +1,10 @@
 """Rewrite other tools' ways with CSV as the standard one, keeping every row on its line."""
 
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 
 _UNIT_SEPARATOR = "\x1f"
+_SPARK_QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 
 
 def one_character(separator: str) -> str:
@@ -17,7 +18,7 @@ def as_standard_csv(content: bytes, separator: str, quoted: bool) -> bytes:
         content = content.replace(separator.encode(), short.encode())
     # One byte is far quicker to search for than two.
     if quoted and b"\\" in content and b'\\"' in content:
-        content = _rows_pattern(short).sub(_with_doubled_quotes, content)
+        content = _rows_pattern(short).sub(partial(_with_doubled_quotes, short), content)
     return content
 
 
@@ -35,15 +36,16 @@ def _rows_pattern(separator: str) -> re.Pattern[bytes]:
     separator = re.escape(separator)
     bare = rf'(?!")[^{separator}\n]*+'
     standard = rf'(?:"(?:[^"]++|"")*+"|[^"{separator}\n]*+)'
-    spark = rf'(?:"(?:[^"\\]++|\\.)*+"|{bare})'
+    spark = f"(?:{_SPARK_QUOTED}|{bare})"
     standard_row, spark_row = (f"{cell}(?:{separator}{cell})*+$" for cell in (standard, spark))
     return re.compile(f"(?m)^(?:{standard_row}|(?P<spark>{spark_row}))".encode())
 
 
-def _with_doubled_quotes(row: re.Match[bytes]) -> bytes:
+def _with_doubled_quotes(separator: str, row: re.Match[bytes]) -> bytes:
     if row["spark"] is None:
         return row[0]
-    return re.sub(rb'"(?:[^"\\]++|\\.)*+"', _standard_cell, row[0])
+    # Only where a cell starts. A quote within a bare cell, as in JSON, is an ordinary character.
+    return re.sub(f"(?<![^{re.escape(separator)}]){_SPARK_QUOTED}".encode(), _standard_cell, row[0])
 
 
 def _standard_cell(cell: re.Match[bytes]) -> bytes:

@@ -32,6 +32,7 @@ class Header:
     width: int
     """Cells in a row. Some exports end every row but the header with a separator, which makes one more."""
     first_rows: Callable[[], list[list[str]]]
+    """Splits the first rows below the header. Few files need that."""
 
     @cached_property
     def number_positions(self) -> list[int]:
@@ -60,20 +61,7 @@ def _usual_width(rows: list[_Row]) -> int:
 
 def find_header(source: Source) -> Header:
     search = _Search(source)
-    return _plain_header(source, search) or search.header()
-
-
-def _plain_header(source: Source, search: "_Search") -> Header | None:
-    """A first line of known names, with the separator of the settings. Among small files, a search would show."""
-    separator = source.request.format.separator or ","
-    lines = search.lines[:3]
-    if len(lines) < 3 or any('"' in line for line in lines) or not lines[0].isascii():
-        return None
-    names = [cell.strip() for cell in lines[0].split(separator)]
-    is_even = all(line.count(separator) == len(names) - 1 for line in lines)
-    if len(names) < 2 or not is_even or not all(names) or not search.is_header(names):
-        return None
-    return Header(separator, names, 1, len(names), lambda: [row.cells for row in search.rows(separator)[1:]])
+    return search.plain_header() or search.header()
 
 
 class _Search:
@@ -85,9 +73,21 @@ class _Search:
         self.lines = [line + "\n" for line in source.head.split("\n", SEARCHED_LINES)[:SEARCHED_LINES]]
         self._split: dict[str, list[_Row]] = {}
 
+    def plain_header(self) -> Header | None:
+        """The usual case, which spares each of many small files the search: known names on the first line."""
+        separator = self.format.separator or ","
+        lines = self.lines[:3]
+        if len(lines) < 3 or any('"' in line for line in lines) or not lines[0].isascii():
+            return None
+        names = [cell.strip() for cell in lines[0].split(separator)]
+        is_even = all(line.count(separator) == len(names) - 1 for line in lines)
+        if len(names) < 2 or not is_even or not all(names) or not self._is_header(names):
+            return None
+        return Header(separator, names, 1, len(names), lambda: [row.cells for row in self._rows(separator)[1:]])
+
     def header(self) -> Header:
         separator = self._separator()
-        rows = self.rows(separator)
+        rows = self._rows(separator)
         if not rows:
             raise DataError(f"{self.name}: the file is empty. Remove it, or export it again.")
         names, line_count = self._names(rows)
@@ -109,7 +109,7 @@ class _Search:
         return self._guess() or given
 
     def _gives_known_columns(self, separator: str, given: str) -> bool:
-        rows = self.rows(separator)
+        rows = self._rows(separator)
         # Some cell may hold a column's name between other marks. A header has as many cells as the rows below it.
         if separator != given:
             width = _usual_width(rows) if rows else 0
@@ -117,7 +117,7 @@ class _Search:
             rows = usual if 2 * len(usual) > len(rows) else []
         return any(self._fits(row.cells) for row in rows)
 
-    def rows(self, separator: str) -> list[_Row]:
+    def _rows(self, separator: str) -> list[_Row]:
         if separator not in self._split:
             self._split[separator] = self._split_at(separator)
         return self._split[separator]
@@ -174,14 +174,14 @@ class _Search:
         names = [cell.strip() or f"unnamed_{number}" for number, cell in enumerate(header.cells, 1)]
         return names, header.last_line
 
-    def is_header(self, cells: list[str]) -> bool:
+    def _is_header(self, cells: list[str]) -> bool:
         """Beyond doubt: all its cells are known names, or it has most of them."""
         known = self._known_names(cells)
         return known == len(cells) or 2 * known > max(len(self.expected), len(cells))
 
     def _is_plainly_first(self, cells: list[str]) -> bool:
         """Whether a row is the header, or a row of a file that has none, and so no title."""
-        if self.is_header(cells):
+        if self._is_header(cells):
             return True
         return bool(self.format.columns) and 2 * sum(map(bool, cells)) > len(cells) and any(map(is_number, cells))
 
