@@ -220,3 +220,12 @@ def test_a_json_number_may_turn_into_a_string_far_down_and_is_kept_as_written(tm
     assert read(path, {"price": "number"}, size=1000)["price"].tail(3).to_list() == [5, 1.5, None]
     first = next(Reader(Schema([Column("price", "number")], "y")).blocks(path, "log", ["price"], size=1000))()
     assert first.kept["price"][0].as_py() == "5"
+
+
+def test_an_avro_file_may_be_left_half_read(tmp_path):
+    """As `init` and export leave it. The library crashes if its reader is dropped while an exception is raised."""
+    path = save(avro([{"id": "a"}] * 5000, {"id": "string"}), tmp_path / "log")
+    for _ in range(20):
+        blocks = Reader(Schema([Column("id", "text")], "y")).blocks(path, "log", size=1)
+        assert len(next(blocks)().rows) == 256
+        blocks.close()

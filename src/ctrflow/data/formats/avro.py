@@ -45,8 +45,13 @@ class Avro(Columnar):
 
     def batches(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         with _as_damage():
-            for batch in map(pa.record_batch, self.reader.batch_iter(rows, columns)):
-                yield batch.cast(pa.schema(map(_with_uuids, batch.schema)))
+            batches = self.reader.batch_iter(rows, columns)
+            try:
+                for batch in map(pa.record_batch, batches):
+                    yield batch.cast(pa.schema(map(_with_uuids, batch.schema)))
+            finally:
+                # Dropping it calls back into Python, which crashes while an exception is still on its way.
+                del batches
 
     def _refuse_inflated_blocks(self, marker: bytes) -> None:
         """The reader unpacks a block whole, however large it turns out to be."""
