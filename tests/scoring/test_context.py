@@ -99,6 +99,11 @@ def test_any_columns_may_be_the_context(shop_scorer, own):
             )
 
 
+def test_equal_candidates_tie_wherever_they_stand(shop_scorer):
+    shared = users_and_items(1, 1)[0].row(0, named=True)
+    assert len(set(shop_scorer.score([{"ad": 3, "bid": 1}] * 71, context=shared))) == 1
+
+
 def test_a_large_table_with_a_context_goes_block_by_block(shop_scorer, monkeypatch):
     monkeypatch.setattr(context, "MOST_CANDIDATES", 10)
     monkeypatch.setattr("ctrflow.scoring.tables.BLOCK_CELLS", 1)

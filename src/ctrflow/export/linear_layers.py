@@ -34,12 +34,19 @@ class GraphIndex:
         for node in graph.node:
             for name in node.input:
                 self._readers[name].append(node)
+            # ONNX infers no shapes past onnxruntime's own operators.
+            if node.op_type == "QGemm" or (node.op_type == "Relu" and self._axes.get(node.input[0]) == 2):
+                self._axes[node.output[0]] = 2
             # The tracer stores equal weights once.
             if node.op_type == "Identity" and node.input[0] in self._constants:
                 self._constants[node.output[0]] = self._constants[node.input[0]]
 
     def constant(self, name: str) -> Array:
         return self._constants[name]
+
+    def is_one_number(self, name: str) -> bool:
+        """A constant of the shape (1,)."""
+        return name in self._constants and self._constants[name].shape == (1,)
 
     def only_reader(self, name: str) -> onnx.NodeProto | None:
         return self._readers[name][0] if len(self._readers[name]) == 1 and name != OUTPUT else None

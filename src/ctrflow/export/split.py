@@ -18,6 +18,7 @@ from ctrflow.embeddings.store import TableSpec
 from ctrflow.export.builder import Graph
 from ctrflow.export.first_layers import FirstLayer, first_layers
 from ctrflow.export.graph import table_files
+from ctrflow.export.linear_layers import GraphIndex
 from ctrflow.export.outputs import add_outputs
 from ctrflow.export.tracing import OUTPUT, NetworkGraph
 from ctrflow.layout import Layout
@@ -87,6 +88,19 @@ def _add_first_layer(graph: Graph, layer: FirstLayer) -> None:
     op("com.microsoft.QGemm", *operands, op("Add", user_sums, bias), *after, name=output)
 
 
+def _add_later_node(graph: Graph, index: GraphIndex, node: onnx.NodeProto) -> None:
+    """With the first layer split, a tenth of the time would go to the last layer and the bias, in their usual forms."""
+    layer = index.linear_layer(node)
+    if layer and layer.on_matrix and layer.weight.shape[1] == 1:
+        # onnxruntime has a kernel for one row of output, and none for one column.
+        as_row = graph.op("Gemm", layer.weight.T, layer.input, layer.bias, transB=1)
+        graph.op("Reshape", as_row, [-1, 1], name=layer.output)
+    elif node.op_type == "Add" and node.output[0] == OUTPUT and index.is_one_number(node.input[0]):
+        graph.op("Add", node.input[1], index.constant(node.input[0])[None], name=OUTPUT)
+    else:
+        graph.nodes.append(node)
+
+
 def _pairs_graph(model: Trained, network: NetworkGraph) -> onnx.ModelProto | None:
     """None if the network reads the fields' vectors in any other way than through first layers."""
     graph = Graph("split/")
@@ -95,12 +109,13 @@ def _pairs_graph(model: Trained, network: NetworkGraph) -> onnx.ModelProto | Non
     op("Add", "items/first_order", "user/first_order", name="first_order")
     across = op("Gemm", "items/summed", "user/summed", "user/pairs", transB=1)
     op("Add", "items/pairs", across, name="pairs")
+    index = GraphIndex(network.model)
     layers = {layer.node.output[0]: layer for layer in first_layers(network, model.network.input_shape)}
     for node in network.model.graph.node:
         if node.output[0] in layers:
             _add_first_layer(graph, layers[node.output[0]])
         else:
-            graph.nodes.append(node)
+            _add_later_node(graph, index, node)
     graph.rename(OUTPUT, "split/heads")
     outputs = add_outputs(graph, "split/heads", model)
     graph.constants += network.model.graph.initializer
