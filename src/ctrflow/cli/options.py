@@ -21,6 +21,11 @@ class _Location(click.Path):
         return locate(value)
 
 
+def projects_ray_address() -> str | None:
+    project = Project.find()
+    return project.settings.ray.address if project.params.exists() else None
+
+
 def current_project() -> Project:
     project = Project.find()
     if not project.params.exists():

@@ -7,8 +7,7 @@ from functools import partial
 import click
 
 from ctrflow.bundle.loading import read_whole
-from ctrflow.cli.options import LOCATION, model_option
-from ctrflow.config.project import Project
+from ctrflow.cli.options import LOCATION, model_option, projects_ray_address
 from ctrflow.errors import UsageError
 from ctrflow.machine import lasting_objects
 from ctrflow.storage.location import Location
@@ -63,8 +62,7 @@ def rank(
     if engine == "ray":
         from ctrflow.scoring.ranking.on_ray import on_ray
 
-        project = Project.find()
-        run = partial(on_ray, address or (project.settings.ray.address if project.params.exists() else None))
+        run = partial(on_ray, address or projects_ray_address())
     elif address:
         raise UsageError("--address needs --engine ray.")
     if "-" in (users, items, *exclude):

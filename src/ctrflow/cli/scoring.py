@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ctrflow.bundle.loading import read_whole
-from ctrflow.cli.options import LOCATION, model_option
+from ctrflow.cli.options import LOCATION, model_option, projects_ray_address
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
@@ -77,8 +77,7 @@ def score(
     if engine == "ray":
         from ctrflow.scoring.on_ray import on_ray
 
-        project = Project.find()
-        run = partial(on_ray, address or (project.settings.ray.address if project.params.exists() else None))
+        run = partial(on_ray, address or projects_ray_address())
     elif address:
         raise UsageError("--address needs --engine ray.")
     given = {"encoding": encoding, "decimal_comma": decimal_comma}
