@@ -16,7 +16,7 @@ from ctrflow.layout import Array
 from ctrflow.scoring.ranking.inputs import Table
 
 # Pairs that are sorted at a time.
-RUN_PAIRS = 1 << 21
+RUN_PAIRS = 1 << 19
 
 
 def _identifying(side: Table, excluded: Table, other_side: Table) -> list[str]:

@@ -13,8 +13,10 @@ JOBS_AHEAD = 2
 
 
 class _Worker:
-    def __init__(self, pickled: bytes) -> None:
-        self.ranker: Ranker = pickle.loads(pickled)
+    def __init__(self, shipped: list[Any]) -> None:
+        import ray
+
+        self.ranker: Ranker = pickle.loads(ray.get(shipped[0]))
 
     def rank(self, job: Job) -> Best:
         return self.ranker(job)
@@ -26,7 +28,8 @@ def on_ray(address: str | None, ranker: Ranker, jobs: Iterable[Job]) -> Iterator
     count = max(1, int(ray.available_resources().get("GPU" if on_gpus else "CPU", 1)))
     # A worker that is lost is started again, and its jobs with it.
     actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3)
-    shipped = ray.put(pickle.dumps(ranker))
+    # In a list, Ray passes the reference itself, which stays good for a restart as long as it is held here.
+    shipped = [ray.put(pickle.dumps(ranker))]
     workers: dict[int, Any] = {}
     pending: deque[Any] = deque()
     for number, job in zip(cycle(range(count)), jobs, strict=False):
