@@ -172,6 +172,7 @@ def test_init_tells_text_and_vectors_from_ids_and_lists(tmp_path, suffix):
         "picture": ("vector", rows["picture"]),
         "int8": ("vector", lists(lambda: rng.integers(-128, 128, 8))),
         "seen": ("multi", lists(lambda: rng.integers(900, size=8))),
+        "hashes": ("multi", lists(lambda: rng.integers(-(2**31), 2**31, 8))),
         "seen_as_floats": ("multi", lists(lambda: rng.integers(900, size=rng.integers(1, 8)) / 1)),
         "ragged": ("ignore", lists(lambda: rng.random(rng.integers(1, 8)))),
         "price": ("numeric", rng.random(600)),

@@ -42,6 +42,7 @@ def vector_length(lists: pl.Series) -> int | None:
         return None
     # In most entries, since 1.234,5 is one number.
     is_fractional = (vectors != np.floor(vectors)).any(axis=0).mean() > 0.5
-    # Ids are never negative, though -1 may pad them. Nor are they all 0 or 1.
-    is_quantised = vectors.min() < -1 or np.isin(vectors, (0, 1)).all()
+    # Whole numbers are ids, unless they are all 0 or 1, or are signed bytes. A -1 may only pad a list of ids.
+    are_bytes = vectors.min() < -1 and np.abs(vectors).max() <= 128
+    is_quantised = are_bytes or np.isin(vectors, (0, 1)).all()
     return length if is_fractional or (length > 2 and (is_quantised or has_fractions(lists))) else None
