@@ -3,7 +3,7 @@
 import pickle
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import cycle
+from functools import lru_cache
 from typing import Any
 
 from ctrflow.cluster import connect
@@ -12,31 +12,31 @@ from ctrflow.scoring.ranking.top import Best, Job, Ranker
 JOBS_AHEAD = 2
 
 
-class _Worker:
-    def __init__(self, shipped: list[Any]) -> None:
-        import ray
+@lru_cache(1)
+def _ranker(reference: Any) -> Ranker:
+    """A worker keeps it from one job to the next."""
+    import ray
 
-        self.ranker: Ranker = pickle.loads(ray.get(shipped[0]))
+    ranker: Ranker = pickle.loads(ray.get(reference))
+    return ranker
 
-    def rank(self, job: Job) -> Best:
-        return self.ranker(job)
+
+def _rank(shipped: list[Any], job: Job) -> Best:
+    return _ranker(shipped[0])(job)
 
 
 def on_ray(address: str | None, ranker: Ranker, jobs: Iterable[Job]) -> Iterator[Best]:
     ray = connect(address)
     on_gpus = ranker.scorer.device == "cuda"
-    count = max(1, int(ray.available_resources().get("GPU" if on_gpus else "CPU", 1)))
-    # A worker that is lost is started again, and its jobs with it.
-    actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3)
-    # In a list, Ray passes the reference itself, which stays good for a restart as long as it is held here.
+    workers = max(1, int(ray.cluster_resources().get("GPU" if on_gpus else "CPU", 1)))
+    # Ray runs a lost worker's tasks again. Without max_calls, it would start a new process for each task on a GPU.
+    task = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_calls=0)(_rank)
+    # In a list, the reference itself is passed, and not the bytes that it stands for.
     shipped = [ray.put(pickle.dumps(ranker))]
-    workers: dict[int, Any] = {}
     pending: deque[Any] = deque()
-    for number, job in zip(cycle(range(count)), jobs, strict=False):
-        if number not in workers:
-            workers[number] = actor.remote(shipped)
-        pending.append(workers[number].rank.remote(job))
-        if len(pending) > JOBS_AHEAD * count:
+    for job in jobs:
+        pending.append(task.remote(shipped, job))
+        if len(pending) > JOBS_AHEAD * workers:
             yield ray.get(pending.popleft())
     while pending:
         yield ray.get(pending.popleft())
