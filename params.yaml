@@ -91,6 +91,7 @@ model:
   activation: relu                   # Activation of the MLP.
   dropout: auto                      # Share of the MLP's units dropped in training.
   batch_norm: auto                   # Batch norm after each MLP layer.
+  towers: auto                       # A small MLP for data.more_labels. auto: unless there are rates.
   options: {}                        # Settings that only this model has.
 
 # auto follows the data; reports/train.json shows what was chosen.

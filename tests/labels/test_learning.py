@@ -28,6 +28,7 @@ from ctrflow.report.page import write_report
 from ctrflow.stages.train import load_job
 from ctrflow.training.batches import Batch
 from ctrflow.training.distillation import distillation_set
+from ctrflow.training.loop import RunState, Validation
 from ctrflow.training.losses import Loss
 from ctrflow.training.trained import Trained
 from tests.helpers import change, keyed, report, run_stages, write
@@ -184,6 +185,18 @@ def test_conversions_without_a_click_are_named_and_a_label_that_is_too_rare_is_r
 def test_settings_that_misuse_a_label_are_refused(project, changes, message):
     with pytest.raises(UsageError, match=message):
         changed(project.settings, keyed(changes))
+
+
+def test_patience_runs_out_with_the_click_even_while_the_mean_improves():
+    history = [Validation(n, n, 0, mean, click, 0, []) for n, (mean, click) in enumerate([(5, 5), (4, 3), (3, 4)])]
+    state = RunState(history=history)
+    assert (state.best.epoch, state.last_gain) == (2, 1)
+
+
+def test_init_takes_a_given_that_names_the_label_which_it_finds(tmp_path):
+    labels = {"data.more_labels": {"like": None, "conversion": {"given": "is_click"}}}
+    settings = funnel_project(tmp_path, logged(500).rename({"click": "is_click"}), labels).settings
+    assert settings.data.label == "is_click" and list(settings.features) == ["user", "ad", "site"]
 
 
 def test_the_estimator_refuses_them_by_name():

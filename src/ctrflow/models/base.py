@@ -54,7 +54,7 @@ class CTRModel(nn.Module):
     reads_sequences: ClassVar[bool] = False
     """Whether `Embedded.sequences` is to hold every list."""
     has_towers: ClassVar[bool] = False
-    """Whether each label has layers of its own. If not, a deep model gets a small MLP for those beside the click."""
+    """Whether each label has layers of its own. If not, a deep model may get a small MLP for all but the click."""
     pretrained_by: ClassVar[str | None] = None
     """The name of a model that is trained first, and whose table this one starts from."""
 

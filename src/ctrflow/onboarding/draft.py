@@ -213,8 +213,10 @@ class Draft:
 
 def _checked_format(data: dict[str, Any]) -> Data:
     """The files can't be read until their format is checked, and that needs some feature to stand in."""
+    if not isinstance(data.get("more_labels", {}), dict):
+        raise UsageError("data.more_labels: give each label with its options, as in {like: {}, sale: {given: click}}.")
     format_only = {
-        "data": data | {"time_format": None, "time": None, "clicks": None, "impressions": None},
+        "data": data | {"time_format": None, "time": None, "clicks": None, "impressions": None, "more_labels": {}},
         "features": {"\0": {"kind": "numeric"}},
     }
     return check_settings(format_only).data

@@ -56,6 +56,7 @@ class Architecture:
     dropout: float = 0.0
     batch_norm: bool = False
     options: dict[str, Any] = field(default_factory=dict)
+    towers: bool = True
 
     @property
     def model_class(self) -> type[CTRModel]:

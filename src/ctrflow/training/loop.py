@@ -87,6 +87,7 @@ class Validation:
     train_logloss: float
     valid_logloss: float
     """With several labels, both loglosses are the mean over them."""
+    click_logloss: float
     valid_auc: float
     """The click's."""
     calibrations: list[Calibration]
@@ -105,6 +106,12 @@ class RunState:
     @property
     def best(self) -> Validation:
         return min(self.history, key=lambda validation: validation.valid_logloss)
+
+    @property
+    def last_gain(self) -> float:
+        """The epoch that patience counts from. Training does not go on for other labels once the click overfits."""
+        best_for_click = min(self.history, key=lambda validation: validation.click_logloss)
+        return min(self.best.epoch, best_for_click.epoch)
 
 
 def _steps_per_sweep(batches: Batches, table_rows: int) -> int:
@@ -189,15 +196,15 @@ class Run:
         more = [calibrate_head(valid, logits, label) for label in job.more_labels]
         return [(scale, shift + scale * offset), *more]
 
-    def _logloss_and_auc(self, logits: Array) -> tuple[float, float]:
-        """The labels' mean logloss, weighted as in training, and the click's AUC."""
+    def _figures(self, logits: Array) -> tuple[float, float, float]:
+        """The labels' mean logloss, weighted as in training, and the click's logloss and AUC."""
         more_labels, valid = self.job.more_labels, self.valid
         probabilities = chained(sigmoid(logits), more_labels)
         click = measure(valid.clicks, probabilities[:, CLICK], valid.weights)
         logloss = click["logloss"]
         for label, scored in each_scored(valid, probabilities, more_labels):
             logloss += label.loss_weight * logloss_estimate(*scored).value
-        return logloss / self.job.labels, click["auc"]
+        return logloss / self.job.labels, click["logloss"], click["auc"]
 
     def _train_logloss(self) -> float:
         """The mean since the last validation."""
@@ -220,15 +227,16 @@ class Run:
                 "Lower train.learning_rate and train.table_learning_rate."
             )
         calibrations = self._calibrations(logits)
-        own_logloss, auc = self._logloss_and_auc(calibrated(logits, calibrations))
+        *own_loglosses, auc = self._figures(calibrated(logits, calibrations))
         # Workers on unlike processors must still agree on when to stop.
-        logloss = torch.tensor(own_logloss / group.workers, dtype=torch.float64, device=learner.table.device)
-        group.all_reduce([logloss])
-        state.history.append(Validation(state.step, epoch, train_logloss, logloss.item(), auc, calibrations))
+        loglosses = torch.tensor(own_loglosses, dtype=torch.float64, device=learner.table.device) / group.workers
+        group.all_reduce([loglosses])
+        logloss, click_logloss = loglosses.tolist()
+        state.history.append(Validation(state.step, epoch, train_logloss, logloss, click_logloss, auc, calibrations))
         if state.best is state.history[-1]:
             self.best_table.copy_(learner.average_table)
             self.best_network = {name: value.clone() for name, value in learner.average_network.state_dict().items()}
-        state.stopped = epoch - state.best.epoch >= self.recipe.patience
+        state.stopped = epoch - state.last_gain >= self.recipe.patience
 
     def _learning_rate_scale(self, step: int) -> float:
         cooldown = self.recipe.cooldown

@@ -61,7 +61,7 @@ class Network(nn.Module):
         self.bias = nn.Parameter(torch.zeros(labels))
         self.curves = NumericCurves(layout, self.spec.width)
         self._build_model(architecture)
-        needs_towers = labels > 1 and self.model.is_deep and not self.model.has_towers
+        needs_towers = labels > 1 and architecture.towers and self.model.is_deep and not self.model.has_towers
         self.towers = Towers(self.shape, architecture.settings()) if needs_towers else None
 
         attended = [field for field in layout.fields if field.query and self.model.is_deep]

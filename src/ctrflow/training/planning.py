@@ -51,7 +51,9 @@ def _by_rules(rows: int, has_rates: bool) -> Plan:
         cooldown=0.3,
         averaging=0.25,
     )
-    return Plan(Architecture(dropout=round(0.15 * (1 - size), 3), batch_norm=True), recipe)
+    # A label's own rates do more for it than a tower, which would then only cost time.
+    architecture = Architecture(dropout=round(0.15 * (1 - size), 3), batch_norm=True, towers=not has_rates)
+    return Plan(architecture, recipe)
 
 
 def _for_clicks_alone(clicks: int) -> Plan:

@@ -37,6 +37,7 @@ class Model(Section):
     activation: Literal["relu", "tanh", "sigmoid"] = setting("relu", "Activation of the MLP.")
     dropout: Dropout | Auto = setting("auto", "Share of the MLP's units dropped in training.")
     batch_norm: bool | Auto = setting("auto", "Batch norm after each MLP layer.")
+    towers: bool | Auto = setting("auto", "A small MLP for data.more_labels. auto: unless there are rates.")
     options: dict[str, JsonValue] = setting({}, "Settings that only this model has.")
 
 
