@@ -28,6 +28,7 @@ ITEMS_TABLE = pl.DataFrame(
         "item": [f"i{item}" for item in range(ITEMS)],
         "tags": [f"t{item % 7}|u{item % 5}" for item in range(ITEMS)],
         "price": np.arange(ITEMS) * 7 % 23 + 0.5,
+        "picture": np.random.default_rng(0).normal(size=(ITEMS, 4)).astype(np.float32).tolist(),
         "brand": [f"b{item % 9}" for item in range(ITEMS)],
     }
 )
@@ -60,19 +61,19 @@ def clicks_of(project, split):
 
 
 def test_init_finds_the_item_and_its_columns_in_a_log_with_no_label(project):
-    assert project.settings.encode.sample_negatives.item == ["item", "tags", "price"]
+    assert project.settings.encode.sample_negatives.item == ["item", "tags", "price", "picture"]
 
 
 def test_init_does_so_where_all_labels_are_1_and_no_name_tells(tmp_path):
     rows = log().rename({"user": "a", "item": "b"}).with_columns(label=1, position=pl.int_range(pl.len()) % 5)
     settings = make_project(tmp_path, rows).settings
-    assert settings.encode.sample_negatives.item == ["b", "tags", "price"]
+    assert settings.encode.sample_negatives.item == ["b", "tags", "price", "picture"]
     assert settings.features["position"].kind == "ignore"
 
 
 def test_a_log_that_is_sorted_by_its_label_is_not_taken_for_clicks_alone(tmp_path, monkeypatch):
     monkeypatch.setattr("ctrflow.onboarding.sample.SAMPLE_BYTES", 20_000)
-    path = write(log().with_columns(label=pl.int_range(pl.len()) < 4000), tmp_path / "log.csv")
+    path = write(log().drop("picture").with_columns(label=pl.int_range(pl.len()) < 4000), tmp_path / "log.csv")
     assert make_project(tmp_path, None, {"data.path": str(path)}).settings.encode.sample_negatives is None
 
 
@@ -195,6 +196,17 @@ def test_items_that_users_click_again_stay_in_their_rankings(tmp_path):
     )
     job = load_job(project)
     assert job.negatives.beside(job.train, np.random.default_rng(0)).weights.all()
+
+
+def test_non_clicks_are_left_out_and_no_user_is_needed(tmp_path):
+    rows = log().with_columns(click=pl.int_range(pl.len()) % 4 > 0, price=pl.col("price") + pl.int_range(pl.len()) % 2)
+    negatives = {"item": ["item", "tags", "price", "picture"], "user": None, "per_click": 3}
+    project = run_stages(make_project(tmp_path, rows, SMALL | {"encode.sample_negatives": negatives}), "evaluate")
+    assert sum(report(project, "encode")["rows"].values()) == rows["click"].sum()
+    assert "1,200 rows have no click" in report(project, "validation")["notes"][0]
+    assert report(project, "metrics")["ndcg"] > 0
+    # The price of an item varies in this log. Clicks and negatives must still show the same one.
+    assert pl.concat(held_out_rows(project.encoded, "test")).n_unique(["item", "price"]) <= ITEMS
 
 
 def test_test_files_that_copy_the_training_rows_are_refused(tmp_path):
