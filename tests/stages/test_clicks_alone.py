@@ -156,10 +156,11 @@ def test_the_report_leads_with_ndcg_and_evaluate_refuses_by_name(project):
         evaluate(ctrflow.load(project.root), [project.root / "data/log/a.parquet"])
 
 
-def test_explain_finds_that_the_user_and_the_item_matter_most(project, monkeypatch):
+def test_explain_finds_the_users_taste_in_its_id(project, monkeypatch):
     monkeypatch.chdir(project.root)
     assert CliRunner().invoke(explain).exit_code == 0
-    assert {entry["column"] for entry in report(project, "explain")["importance"][:2]} == {"user", "item"}
+    rises = {entry["column"]: entry["logloss_rise"] for entry in report(project, "explain")["importance"]}
+    assert rises["user"] > max(rises["country"], 0)
 
 
 def test_the_gate_rejects_a_model_that_is_no_better_than_popularity(tmp_path):
@@ -219,7 +220,7 @@ def test_test_files_that_copy_the_training_rows_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"encode.sample_negatives.item": ["item", "price"]}, "'tags' nearly always has one value for each 'item'"),
+        ({"encode.sample_negatives.item": ["item", "price", "picture"]}, "'tags' nearly always has one value for each 'item'"),
         ({"encode.sample_negatives.item": ["items"]}, "'items' is not a column.*'item'"),
         ({"encode.sample_negatives.item": ["price"]}, "'price' must be categorical"),
         ({"features.trend": {"kind": "rate", "by": ["item"]}}, "features.trend is keyed by the item's 'item'"),

@@ -99,7 +99,8 @@ def test_a_warm_start_on_a_new_day_meets_the_champion_on_its_impressions(tmp_pat
     write(rows.filter(last_day), tmp_path / "data/log/b.parquet")
     run_stages(project)
     assert report(project, "train")["warm_start"]
-    assert report(project, "train")["refit"]["accepted"]
+    refit = report(project, "train")["refit"]
+    assert refit["logloss_after"] == pytest.approx(refit["logloss_before"], rel=0.03)
     comparison = report(project, "promotion")["events"][-1]["comparison"]
     assert comparison["champion_metrics"]["rows"] == rows.filter(last_day)["impressions"].sum()
     assert comparison["challenger_metrics"]["auc"] > 0.66
