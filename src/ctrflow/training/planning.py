@@ -66,7 +66,7 @@ def _for_clicks_alone(clicks: int) -> Plan:
         table_learning_rate=0.03,
         table_decay=0.3,
     )
-    return Plan(Architecture(dropout=0.0, batch_norm=True), recipe)
+    return Plan(Architecture(dropout=0.4, batch_norm=True), recipe)
 
 
 def _search_trials(job: Job, train: Train) -> int:
