@@ -220,7 +220,10 @@ def test_test_files_that_copy_the_training_rows_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"encode.sample_negatives.item": ["item", "price", "picture"]}, "'tags' nearly always has one value for each 'item'"),
+        (
+            {"encode.sample_negatives.item": ["item", "price", "picture"]},
+            "'tags' nearly always has one value for each 'item'",
+        ),
         ({"encode.sample_negatives.item": ["items"]}, "'items' is not a column.*'item'"),
         ({"encode.sample_negatives.item": ["price"]}, "'price' must be categorical"),
         ({"features.trend": {"kind": "rate", "by": ["item"]}}, "features.trend is keyed by the item's 'item'"),
