@@ -195,7 +195,7 @@ def test_the_comparison_leaves_out_rows_that_the_champion_trained_on(tmp_path):
         (lambda rows: rows.with_columns(pl.col("site") + "x"), DataError, "column 'site' was well known"),
         (lambda rows: rows.with_columns(click=0), DataError, "click rate of 0.00%"),
         (lambda rows: rows.head(300), DataError, "it has 300 rows"),
-        (lambda rows: rows.with_columns(pl.col("click").shuffle(0)), RejectedError, "average click rate"),
+        (lambda rows: rows.with_columns(pl.col("click").shuffle(0)), RejectedError, "average rate of clicks"),
     ],
 )
 def test_a_broken_day_harms_nothing_and_mending_it_is_enough(project, alter, error, message):

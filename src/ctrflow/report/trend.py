@@ -33,7 +33,7 @@ def windows(cuts: list[int]) -> list[tuple[str, str, str]]:
 
 
 def trend(record: Record) -> Trend:
-    days = [
+    days: list[dict[str, Any]] = [
         day.metrics | {"day": day.name, "version": version.version, "test_auc": version.metrics["auc"]}
         for version in record.versions
         for day in version.days
