@@ -41,7 +41,7 @@ def embed_texts(inputs: RunInputs, folder: Path) -> dict[str, Embedder]:
         if isinstance(options, TextOptions) and options.encoder:
             columns_of.setdefault(fetch_encoder(project, options.encoder), []).append(column)
 
-    embedders = {}
+    embedders: dict[str, Embedder] = {}
     for cached, columns in columns_of.items():
         counts = Counts(folder / _ALL, [Categorical(name=_ALL, columns=[_ALL], table=_ALL)])
         list(mapper(inputs.settings)(partial(_count_texts, counts, columns), enumerate(inputs.shards)))
