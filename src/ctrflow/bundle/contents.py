@@ -103,6 +103,9 @@ class Manifest:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        parts = {"schema": Schema.from_json(saved["schema"]), "lineage": Lineage.from_json(saved["lineage"])}
-        parts["more_labels"] = more_labels_from_json(saved.get("more_labels", []))
+        parts: dict[str, Any] = {
+            "schema": Schema.from_json(saved["schema"]),
+            "lineage": Lineage.from_json(saved["lineage"]),
+            "more_labels": more_labels_from_json(saved.get("more_labels", [])),
+        }
         return cls(**_fields_of(cls, saved) | parts)

@@ -30,8 +30,8 @@ def slices(columns: pl.DataFrame, shown: Array) -> Iterator[tuple[str, str, Arra
 
 def has_both_classes(labels: Array, weights: Array) -> bool:
     shown = impressions(labels, weights)
-    clicks = round(shown @ labels)
-    return min(clicks, round(shown.sum()) - clicks) >= LEAST_OF_A_CLASS
+    clicks = round(float(shown @ labels))
+    return min(clicks, round(float(shown.sum())) - clicks) >= LEAST_OF_A_CLASS
 
 
 @dataclass(frozen=True)

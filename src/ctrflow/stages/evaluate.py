@@ -9,7 +9,7 @@ import polars as pl
 
 from ctrflow.config.project import Project
 from ctrflow.evaluation.as_served import measure_model, scores_as_served
-from ctrflow.evaluation.by_label import MORE_LABELS
+from ctrflow.evaluation.by_label import MORE_LABELS, Figures
 from ctrflow.evaluation.challenge import slices
 from ctrflow.evaluation.curves import curves, per_user_auc
 from ctrflow.evaluation.intervals import auc_estimate, logloss_estimate, thinning
@@ -101,7 +101,7 @@ def run(project: Project) -> None:
         file.flush()
         scores = np.asarray(np.memmap(file, np.float32, "r")).reshape(test.label_columns.shape)
     served = scores_as_served(model.layout, test, model.probabilities)
-    figures = measure_model(test, scores, served, model.more_labels) | _top_k_figures(project, model)
+    figures: Figures = measure_model(test, scores, served, model.more_labels) | _top_k_figures(project, model)
     every = thinning(len(test))
     sample = test.clicks[every], scores[every, CLICK], test.weights[every]
     write_json(project.report("metrics"), figures | {"simulated": read_json(project.validated)["simulated"]})
