@@ -60,7 +60,7 @@ def _for_clicks_alone(clicks: int) -> Plan:
     """All that such a model knows is in the ids' vectors, so they learn faster and shrink less."""
     recipe = Recipe(
         batch_size=int(np.clip(2 ** round(math.log2(clicks / STEPS_PER_EPOCH_OF_CLICKS)), 64, 2048)),
-        max_epochs=int(np.clip(round(6_000_000 / clicks), 2, 30)),
+        max_epochs=int(np.clip(math.ceil(8_000_000 / clicks), 2, 30)),
         patience=3.0,
         learning_rate=0.002,
         table_learning_rate=0.03,
