@@ -13,7 +13,7 @@ from ctrflow.cli.main import app
 from ctrflow.config.loading import check_settings, parse_yaml
 from ctrflow.config.project import Project
 from ctrflow.registry.store import Registry
-from tests.helpers import QUICK, ROOT, change, clicks, report, shell, write
+from tests.helpers import POSITION_AS_INPUT, QUICK, ROOT, change, clicks, report, shell, write
 from tests.manual import Reader
 from tests.scoring.shop import OPEN_GATE
 from tests.storage.conftest import bucket, s3_server  # noqa: F401
@@ -31,7 +31,7 @@ def test_the_commands_run(tmp_path):
     init, enter, *lines = (line for page in pages for block in blocks(page, "sh") for line in block.splitlines())
     shell(tmp_path, "sh", "-c", init)
     root = tmp_path / enter.removeprefix("cd ")
-    change(Project(root), QUICK)
+    change(Project(root), QUICK | POSITION_AS_INPUT)
     write(clicks(20, seed=1).drop("click"), root / "new.csv")
     shell(root, "sh", "-ec", "\n".join(lines))
     shell(root, sys.executable, "-c", "\n".join(blocks(pages[1], "python")))

@@ -77,8 +77,11 @@ class Lineage:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        files = [SourceFile.from_json(file) for file in saved["files"]]
-        return cls(**_fields_of(cls, saved) | {"files": files, "splitter": Splitter(**saved["splitter"])})
+        parts: dict[str, Any] = {
+            "files": [SourceFile.from_json(file) for file in saved["files"]],
+            "splitter": Splitter(**saved["splitter"]),
+        }
+        return cls(**_fields_of(cls, saved) | parts)
 
 
 @dataclass(frozen=True, kw_only=True)

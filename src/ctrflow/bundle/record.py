@@ -99,9 +99,11 @@ class Version:
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> "Version":
-        events = [Event.parse(event) for event in stored["events"]]
-        days = [ServedDay(**day) for day in stored.get("days", [])]
-        return cls(**stored | {"events": events, "days": days})
+        parts: dict[str, Any] = {
+            "events": [Event.parse(event) for event in stored["events"]],
+            "days": [ServedDay(**day) for day in stored.get("days", [])],
+        }
+        return cls(**stored | parts)
 
     @property
     def origin(self) -> str:

@@ -49,8 +49,8 @@ class MLP(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         in_cpu_step = self.training and input.is_cpu and torch.is_grad_enabled()
-        outputs: Tensor = self._fused(input) if self._can_fuse and in_cpu_step else super().forward(input)
-        return outputs
+        forward: Callable[[Tensor], Tensor] = self._fused if self._can_fuse and in_cpu_step else super().forward
+        return forward(input)
 
     def _fused(self, input: Tensor) -> Tensor:
         from ctrflow.models.fused.hidden_layer import hidden_layer  # A GPU host need not have Numba.

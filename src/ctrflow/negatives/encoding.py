@@ -104,7 +104,7 @@ class ClickLog:
             pair = [sampling.user, sampling.item]
             task = partial(_earlier_clicks, dataset, clicks.select(sampling.user).unique(), pair)
             earlier = pl.concat(self.run(task, enumerate(self.shards))).group_by(pair).sum().sort(pair)
-            repeats_are_rare = len(earlier) >= (1 - MOST_REPEATED_SHARE) * earlier["len"].sum()
+            repeats_are_rare = len(earlier) >= (1 - MOST_REPEATED_SHARE) * int(earlier["len"].sum())
             sampling = replace(sampling, leaves_out_clicked=repeats_are_rare)
             earlier = earlier[pair] if repeats_are_rare else earlier[pair].clear()
             clicks = clicks.join(earlier, pair, "anti", maintain_order="left")

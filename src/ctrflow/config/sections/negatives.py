@@ -33,9 +33,9 @@ def _problems_of_columns(options: SampleNegatives, settings: "Settings") -> Iter
                 yield f"{OPTION}.{key}: '{name}' is not a column under features.{suggest(name, columns)}"
     if features[options.item[0]].kind != "categorical":
         yield f"{OPTION}.item: the first column is the item's id, so '{options.item[0]}' must be categorical"
-    for name in (settings.data.time, *user):
-        if name in options.item:
-            yield f"{OPTION}.item: '{name}' belongs to the click, not to its item"
+    for column in (settings.data.time, *user):
+        if column in options.item:
+            yield f"{OPTION}.item: '{column}' belongs to the click, not to its item"
     if all(feature.kind == "ignore" for name, feature in features.items() if name not in options.item):
         yield f"{OPTION}.item lists every feature. A model needs some of the user or the context, to rank for them"
 

@@ -4,6 +4,7 @@ With default settings, torch's own modules make a step 9% longer on 2 million ro
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from ctrflow.models.fused import kernels
 def hidden_layer(inputs: Tensor, linear: nn.Linear, norm: nn.BatchNorm1d, dropout: float) -> Tensor:
     """(rows, inputs) -> (rows, units), as those modules give in training mode"""
     dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-    outputs: Tensor = _HiddenLayer.apply(inputs.to(dtype), linear.weight, norm.weight, norm.bias, linear, norm, dropout)
-    return outputs
+    apply: Callable[..., Tensor] = _HiddenLayer.apply
+    return apply(inputs.to(dtype), linear.weight, norm.weight, norm.bias, linear, norm, dropout)
 
 
 def _chunk_sums(products: Tensor) -> Array:
