@@ -1,5 +1,6 @@
 """ctrflow and the peers in turn, for one epoch on its default network: whole commands, and the loops inside them."""
 
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -24,9 +25,13 @@ from ctrflow.training.recipe import CPU_HAS_BFLOAT16
 
 # All else is left at its default, which at 2 million rows is the network that the peers are given.
 ONE_EPOCH = {"train.max_epochs": 1}
+PRECISION = "bfloat16" if CPU_HAS_BFLOAT16 else "float32"
+PEERS = ("rechub", "fuxictr", "deepctr")
 PEER_OPTIONS = ["--hidden", 256, 128, "--batch-norm", "--batch", 4096, "--min-count", 2]
 # torch-rechub's default, and the one expert that ctrflow's cross layers have.
 DCN_EXPERTS = (4, 1)
+PAPER = {("model", "hidden"): [400, 400, 400], ("model", "batch_norm"): False}
+PAPER_PEER_OPTIONS = ["--hidden", 400, 400, 400, "--batch", 4096, "--min-count", 2]
 FLOP_PER_ROW = 6 * (390 * 256 + 256 * 128 + 128)
 
 
@@ -44,34 +49,64 @@ def ceiling(precision):
     return best / FLOP_PER_ROW
 
 
+def score(folder, path, *options):
+    return run("ctrflow", "score", path, "-o", "scores.csv", *options, cwd=folder)
+
+
 def our_round(work, files, score_rows, seen):
-    large = {suffix: criteo_like(work, score_rows, 3, suffix) for suffix in ("csv", "parquet")}
-    for precision in ["float32"] + ["bfloat16"] * CPU_HAS_BFLOAT16:
-        folder = project(work / "speed", *own_split(*files), settings=ONE_EPOCH | {"train.precision": precision})
-        whole = run("dvc", "repro", cwd=folder)
-        seen[f"train {precision}"].append(report(folder, "train")["rows_per_second"])
-        seen[f"ceiling {precision}"].append(ceiling(precision))
+    folder = project(work / "speed", *own_split(*files), settings=ONE_EPOCH)
+    whole = run("dvc", "repro", cwd=folder)
+    seen[f"train {PRECISION}"].append(report(folder, "train")["rows_per_second"])
+    seen[f"ceiling {PRECISION}"].append(ceiling(PRECISION))
     seen["whole run"].append(whole.seconds)
     seen["run memory"].append(whole.peak_mb)
     seen["auc"].append(report(folder, "export")["metrics"]["auc"])
-
-    def score(path, *options):
-        return run("ctrflow", "score", path, "-o", "scores.csv", *options, cwd=folder)
-
-    for suffix, path in large.items():
-        result = score(path)
+    for suffix in ("csv", "parquet"):
+        result = score(folder, criteo_like(work, score_rows, 3, suffix))
         seen[f"score {suffix} {report(folder, 'export')['precision']}"].append(score_rows / result.seconds)
         seen["score memory"].append(result.peak_mb)
-    for _ in range(7):
-        seen["ten rows"].append(score(criteo_like(work, 10, 3)).seconds)
+    for _ in range(3):
+        seen["ten rows"].append(score(folder, criteo_like(work, 10, 3)).seconds)
         seen["imports"].append(run(sys.executable, "-c", "import polars, onnxruntime").seconds)
+
+
+def training_rate(folder, changes):
     params = folder / "params.yaml"
-    update_file(params, {("export", "precision"): "float32"})
-    run("ctrflow", "stage", "export", cwd=folder)
-    seen["score csv float32"].append(score_rows / score(large["csv"], "--model", "models/candidate").seconds)
-    update_file(params, {("model", "name"): "dcn_v2"})
+    before = params.read_text()
+    update_file(params, changes)
     run("ctrflow", "stage", "train", cwd=folder)
-    seen["dcn_v2"].append(report(folder, "train")["rows_per_second"])
+    params.write_text(before)
+    return report(folder, "train")["rows_per_second"]
+
+
+def other_cases(args, files, rechub_rate):
+    """Once each, on the last round's project."""
+    folder = args.work / "speed"
+
+    def beside(title, ours, theirs):
+        show(title, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x")
+
+    def peer_rate(name, *options):
+        # Only training is compared, so the small file serves as the test too.
+        return peer(args.peers, name, files[0], files[1], files[1], *options)["train_rows_per_s"]
+
+    show("training, rows/s", "ctrflow", "against", "ratio")
+    idle = training_rate(folder, {})
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            beside("beside a busy process, against idle", training_rate(folder, {}), idle)
+        finally:
+            busy.kill()
+    beside("in float32", training_rate(folder, {("train", "precision"): "float32"}), rechub_rate)
+    beside("400-400-400", training_rate(folder, PAPER), peer_rate("rechub", *PAPER_PEER_OPTIONS))
+    dcn_v2 = training_rate(folder, {("model", "name"): "dcn_v2"})
+    for experts in DCN_EXPERTS:
+        beside(f"dcn_v2, against {experts=}", dcn_v2, peer_rate("rechub_dcn_v2", *PEER_OPTIONS, "--experts", experts))
+
+
+def fastest(peers):
+    """The names of the fastest in training and in scoring."""
+    return {max(peers, key=lambda name: peers[name][0][key]) for key in ("train_rows_per_s", "score_rows_per_s")}
 
 
 def main():
@@ -79,15 +114,12 @@ def main():
     options.add_argument("--rounds", type=int, default=3)
     options.add_argument("--rows", type=int, default=2_000_000)
     options.add_argument("--score-rows", type=int, default=5_000_000)
-    options.add_argument("--against", nargs="+", default=["rechub", "fuxictr", "deepctr"])
     args = options.parse_args()
     files, seen, peers = reference_files(args.work, args.rows), defaultdict(list), defaultdict(list)
-    for _ in range(args.rounds):
-        for name in args.against:
+    for number in range(args.rounds):
+        # The first round finds the fastest peers, and only they go on.
+        for name in fastest(peers) if number else PEERS:
             peers[name].append(peer(args.peers, name, *files, *PEER_OPTIONS))
-        for experts in DCN_EXPERTS:
-            figures = peer(args.peers, "rechub_dcn_v2", *files, *PEER_OPTIONS, "--experts", experts)
-            seen[f"their dcn_v2, {experts}"].append(figures["train_rows_per_s"])
         our_round(args.work, files, args.score_rows, seen)
     ours = {key: median(values) for key, values in seen.items()}
     keys = ("train_rows_per_s", "score_rows_per_s", "auc", "seconds", "peak_mb")
@@ -107,9 +139,6 @@ def main():
             show(key, f"{rate:,.0f} rows/s, {share:.0%} of the ceiling", f"{rate / best('train_rows_per_s'):.2f}x")
         elif key.startswith(("score csv", "score parquet")):
             show(key, f"{rate:,.0f} rows/s", f"{rate / best('score_rows_per_s'):.2f}x")
-    for experts in DCN_EXPERTS:
-        ratio = ours["dcn_v2"] / ours[f"their dcn_v2, {experts}"]
-        show("train dcn_v2", f"{ours['dcn_v2']:,.0f} rows/s", f"{ratio:.2f}x torch-rechub's with {experts=}")
     show("test AUC", f"{ours['auc']:.4f}", f"{ours['auc'] - best('auc'):+.4f}")
     show(
         "dvc repro",
@@ -122,6 +151,7 @@ def main():
         f"{ours['ten rows']:.2f} s",
         f"{ours['ten rows'] / ours['imports']:.2f}x importing polars and onnxruntime",
     )
+    other_cases(args, files, theirs["rechub"]["train_rows_per_s"])
 
 
 if __name__ == "__main__":
