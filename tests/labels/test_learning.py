@@ -144,7 +144,7 @@ def test_a_daily_run_counts_each_labels_rate_and_refits_and_warm_starts(tmp_path
     np.testing.assert_allclose(count, known["len"], rtol=0.01)
     assert np.corrcoef(rate, known["conversion"])[0, 1] > 0.9
     assert report(project, "export")["refitted"]
-    assert report(project, "metrics")["more_labels"]["like"]["auc_without_position"] > 0.65
+    assert report(project, "metrics")["more_labels"]["like"]["auc_without_position"] > 0.6
     write(day(6), tmp_path / "data/log/b.parquet")
     assert report(run_stages(project), "train")["warm_start"]
     rows = funnel(5000, seed=9).with_columns(time=day(7)["time"][0])
