@@ -121,6 +121,8 @@ def cases(rows, only):
     draws = pl.int_range(pl.len()).hash()
     outcomes = rows.with_columns(like=draws % 20 == 0, sale=(pl.col("label") == 1) & (draws % 7 == 0))
     yield "3 labels", outcomes, {"data.more_labels": more}
+    counts = rows.with_columns(label=pl.col("label") * (1 + draws % 3), impressions=3 + draws % 20)
+    yield "rows of counts", counts, {"data.label": "label", "data.impressions": "impressions"}
     for name in [name for name in built_in_models() if name != "deepfm"]:
         yield name, [csv], {"model.name": name}
 
