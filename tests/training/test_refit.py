@@ -75,3 +75,11 @@ def test_a_refit_that_does_harm_does_not_ship(project, tmp_path):
     reckless = replace(judged, recipe=replace(judged.recipe, learning_rate=30.0, table_learning_rate=100.0))
     model, outcome = refit(job, reckless, Examples.map(project.encoded / "test"), tmp_path)
     assert model is None and not outcome.accepted
+
+
+def test_refit_moves_the_weights_and_keeps_batch_norms_statistics(project):
+    layout = load_job(project).layout
+    judged, refitted = (Trained.load(path, layout).network for path in (project.weights, project.weights / REFITTED))
+    statistics = [name for name, _ in judged.named_buffers() if "running" in name]
+    assert statistics and all(judged.get_buffer(name).equal(refitted.get_buffer(name)) for name in statistics)
+    assert not judged.model.mlp[0].weight.equal(refitted.model.mlp[0].weight)

@@ -21,7 +21,12 @@ class _Location(click.Path):
         return locate(value)
 
 
-def projects_ray_address() -> str | None:
+def ray_address(engine: str, address: str | None) -> str | None:
+    """The cluster that `--engine` and `--address` name. Without an address, it is the project's."""
+    if address and engine != "ray":
+        raise UsageError("--address needs --engine ray.")
+    if address or engine != "ray":
+        return address
     project = Project.find()
     return project.settings.ray.address if project.params.exists() else None
 
@@ -39,3 +44,7 @@ LOCATION = _Location()
 model_option = click.option(
     "--model", type=LOCATION, metavar="BUNDLE", help="A bundle's folder or URL. Default: the project's champion."
 )
+device_option = click.option(
+    "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="cuda needs onnxruntime-gpu."
+)
+address_option = click.option("--address", help="The Ray cluster. Default: the project's ray.address.")

@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from ctrflow.bundle.loading import read_whole
-from ctrflow.cli.options import LOCATION, model_option, projects_ray_address
+from ctrflow.cli.options import LOCATION, address_option, device_option, model_option, ray_address
 from ctrflow.errors import UsageError
 from ctrflow.machine import lasting_objects
 from ctrflow.storage.location import Location
@@ -23,9 +23,9 @@ from ctrflow.storage.location import Location
 @click.option("--keep", metavar="COL", multiple=True, help="A column of either file to copy; may repeat.")
 @click.option("--exclude", metavar="FILE", multiple=True, help="Pairs to leave out, such as a log; may repeat.")
 @click.option("--allow-drift", is_flag=True, help="Rank even if a file looks broken.")
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="cuda needs onnxruntime-gpu.")
+@device_option
 @click.option("--engine", type=click.Choice(["local", "ray"]), default="local", help="ray shares out the users.")
-@click.option("--address", help="The Ray cluster. Default: the project's ray.address.")
+@address_option
 def rank(
     users: str,
     items: str,
@@ -58,13 +58,12 @@ def rank(
         from ctrflow.scoring.ranking.files import Engine, RankOptions, on_threads, rank_files
         from ctrflow.scoring.scorer import Scorer
 
+    cluster = ray_address(engine, address)
     run: Engine = on_threads
     if engine == "ray":
         from ctrflow.scoring.ranking.on_ray import on_ray
 
-        run = partial(on_ray, address or projects_ray_address())
-    elif address:
-        raise UsageError("--address needs --engine ray.")
+        run = partial(on_ray, cluster)
     if "-" in (users, items, *exclude):
         raise UsageError("rank reads files, not standard input. Write the rows to a file first.")
     scorer = read_whole(model, lambda bundle: Scorer(bundle, device), opened.result())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ctrflow.bundle.loading import read_whole
-from ctrflow.cli.options import LOCATION, model_option, projects_ray_address
+from ctrflow.cli.options import LOCATION, address_option, device_option, model_option, ray_address
 from ctrflow.cli.tables import print_table
 from ctrflow.config.project import Project
 from ctrflow.errors import UsageError
@@ -37,11 +37,11 @@ COLUMNS_SHOWN = 5
 @click.option("--allow-bad-rows", is_flag=True, help="Give unreadable rows an empty score.")
 @click.option("--encoding", help="The input's text encoding, if not that of the training files.")
 @click.option("--decimal-comma/--decimal-point", default=None, help="How numbers are written. Default: as in training.")
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="cuda needs onnxruntime-gpu.")
+@device_option
 @click.option(
     "--engine", type=click.Choice(["local", "ray"]), default="local", help="ray scores files side by side on a cluster."
 )
-@click.option("--address", help="The Ray cluster. Default: the project's ray.address.")
+@address_option
 def score(
     inputs: tuple[str, ...],
     out: Location,
@@ -73,13 +73,12 @@ def score(
         from ctrflow.scoring.batch import Engine, Options, on_threads, score_files
         from ctrflow.scoring.scorer import Scorer
 
+    cluster = ray_address(engine, address)
     run: Engine = on_threads
     if engine == "ray":
         from ctrflow.scoring.on_ray import on_ray
 
-        run = partial(on_ray, address or projects_ray_address())
-    elif address:
-        raise UsageError("--address needs --engine ray.")
+        run = partial(on_ray, cluster)
     given = {"encoding": encoding, "decimal_comma": decimal_comma}
     format = {option: value for option, value in given.items() if value is not None}
     scorer = read_whole(model, lambda bundle: Scorer(bundle, device, **format), opened.result())

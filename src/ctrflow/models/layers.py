@@ -48,8 +48,10 @@ class MLP(nn.Sequential):
         self._can_fuse = settings.batch_norm and settings.activation == "relu"
 
     def forward(self, input: Tensor) -> Tensor:
-        in_cpu_step = self.training and input.is_cpu and torch.is_grad_enabled()
-        forward: Callable[[Tensor], Tensor] = self._fused if self._can_fuse and in_cpu_step else super().forward
+        in_cpu_step = input.is_cpu and torch.is_grad_enabled()
+        # The kernels use the batch's own statistics, so they don't serve a batch norm that is frozen.
+        fuses = self._can_fuse and in_cpu_step and all(module.training for module in self)
+        forward: Callable[[Tensor], Tensor] = self._fused if fuses else super().forward
         return forward(input)
 
     def _fused(self, input: Tensor) -> Tensor:

@@ -129,6 +129,12 @@ class Learner:
         for kept, latest in zip(self.average_network.buffers(), self.network.buffers(), strict=True):
             kept.copy_(latest)
 
+    def freeze_batch_norm(self) -> None:
+        """Train with the running statistics, and leave them as they are."""
+        for module in self.network.modules():
+            if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+                module.eval()
+
     @torch.no_grad()
     def measure_batch_norm(self, examples: Examples) -> None:
         """Averaged weights need statistics of their own: an average of the running ones fits no weights."""

@@ -58,6 +58,8 @@ class Job:
     parent: Trained | None = None
     window_rows: int | None = None
     """The rows that `table_decay` is spread over, where a warm start trains on only some of them."""
+    freezes_batch_norm: bool = False
+    """Keep the parent's statistics. Those of a day or two would take away just what is new about those days."""
     has_rates: bool = False
     checkpoints: Path | None = None
     checkpoint_seconds: float = 60.0
@@ -151,6 +153,8 @@ class Run:
         refuse_other_labels(self.job.more_labels, parent)
         inherit_table(self.learner, parent)
         inherit_network(self.learner, parent, whole=same_model)
+        if self.job.freezes_batch_norm:
+            self.learner.freeze_batch_norm()
         if same_model:
             # The parent's weights count as an epoch of the running average.
             self.state.sweeps = SWEEPS_PER_EPOCH
@@ -218,7 +222,8 @@ class Run:
         """Judge the averaged weights as they would ship, and keep them if they are the best so far."""
         state, learner, group = self.state, self.learner, self.job.group
         epoch = state.step / self.batches.steps
-        learner.measure_batch_norm(self.job.sample(BATCH_NORM_ROWS))
+        if not self.job.freezes_batch_norm:
+            learner.measure_batch_norm(self.job.sample(BATCH_NORM_ROWS))
         logits = learner.predict(self.valid)
         train_logloss = self._train_logloss()
         if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):

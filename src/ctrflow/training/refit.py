@@ -14,14 +14,10 @@ from ctrflow.evaluation.intervals import ONE_SIDED_95, Estimate, logloss_estimat
 from ctrflow.layout import Array, Examples
 from ctrflow.more_labels import CLICK
 from ctrflow.training.loop import VALIDATION_ROWS, Job, fit
-from ctrflow.training.recipe import Recipe
 from ctrflow.training.trained import Trained
 
 # One row in so many is kept back, to check the refit on. The more rows there are, the smaller that share.
 LEAST_GUARD_STEP = 20
-# A few large batches would hardly move the network, so batches shrink until the pass has this many steps.
-WANTED_STEPS = 128
-SMALLEST_BATCH = 256
 BLOCK_ROWS = 1 << 16
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -81,11 +77,6 @@ def _joined(parts: Sequence[Examples]) -> Examples:
     return Examples(*map(np.concatenate, arrays))
 
 
-def _one_pass(recipe: Recipe, rows: int) -> Recipe:
-    batch_size = min(recipe.batch_size, max(SMALLEST_BATCH, rows // WANTED_STEPS))
-    return replace(recipe, max_epochs=1, batch_size=batch_size)
-
-
 def _loglosses(model: Trained, rows: Examples) -> list[Estimate]:
     """One for each label, with the click first."""
     probabilities = model.probabilities(rows)
@@ -125,16 +116,16 @@ def refit(job: Job, judged: Trained, test: Examples, scratch: Path) -> tuple[Tra
             parent=judged,
             window_rows=window_rows,
             stops_early=False,
+            freezes_batch_norm=True,
             checkpoints=None,
             negatives=job.negatives and job.negatives.with_held_out(),
         )
         try:
-            model, _ = fit(going_on, judged.architecture, _one_pass(judged.recipe, len(new_rows)))
+            model, _ = fit(going_on, judged.architecture, replace(judged.recipe, max_epochs=1))
         except UsageError:
             return None, report
 
-    # A warm start goes on with the settings that were chosen for a whole window.
-    model = _recalibrated(replace(model, recipe=judged.recipe), judged, job, held_out)
+    model = _recalibrated(model, judged, job, held_out)
     after = _loglosses(model, guard)
     rises = [new - old for new, old in zip(after, before, strict=True)]
     accepted = all(rise.value <= ONE_SIDED_95 * rise.error for rise in rises)
