@@ -1,7 +1,7 @@
 """Thirty simulated days with warm starts, three broken files and a rollback.
 
 The champion scores each ordinary day before it is added. A refusal, there or in training, ends the benchmark, and so
-does an alarm of decay, or a bad day that is promoted. A backtest then replays the same days without refit.
+does an alarm of decay, or a bad day that is promoted. Two backtests then replay the same days, with and without refit.
 """
 
 import gzip
@@ -89,12 +89,10 @@ def roll_back(folder):
 
 
 def replay(folder, log, rows, full):
-    """Returns the logloss of each day after the first window."""
     run("dvc", "repro", cwd=folder)
     show("day", "logloss as served", "event", "champion", "test AUC", "training, s", "full retraining", "disk, MB")
-    losses = []
     for day in range(WINDOW, DAYS):
-        losses.append(serve_day(folder, day, rows))
+        loss = serve_day(folder, day, rows)
         event = add_bad_day(folder, log, day, rows) if day in FAULTS else ""
         add_day(folder, log, day, rows)
         if day == ROLLBACK_DAY:
@@ -102,7 +100,7 @@ def replay(folder, log, rows, full):
         disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
         show(
             day,
-            f"{losses[-1]:.4f}",
+            f"{loss:.4f}",
             event,
             champion(folder),
             f"{report(folder, 'metrics')['auc']:.4f}",
@@ -110,11 +108,11 @@ def replay(folder, log, rows, full):
             full_retraining(folder) if full and day in FULL_RETRAINING_DAYS else "",
             f"{disk:.1f}",
         )
-    return losses
 
 
-def without_refit(folder):
-    update_file(folder / "params.yaml", {("train", "refit"): False})
+def backtest(folder, refit):
+    """Each day's logloss. The replay's own are no match for these, since it rolls back."""
+    update_file(folder / "params.yaml", {("train", "refit"): refit})
     run("ctrflow", "backtest", "--days", DAYS - WINDOW, cwd=folder)
     return [day["metrics"]["logloss"] for day in report(folder, "backtest")["days"]]
 
@@ -130,14 +128,15 @@ def main():
         write_day(log, day, args.rows)
     settings = {"split.train_days": WINDOW, "split.test_days": 1, "encode.warm_start": True}
     folder = project(args.work / "replay", "--data", log, settings=settings)
-    refitted = replay(folder, log, args.rows, args.full)
-    plain = without_refit(folder)
+    replay(folder, log, args.rows, args.full)
+    refitted = backtest(folder, refit=True)
+    plain = backtest(folder, refit=False)
     gains = [without - with_refit for without, with_refit in zip(plain, refitted, strict=True)]
     show("next day's logloss, with refit", "without", "gain (95%)", "days better")
     show(
         f"{mean(refitted):.4f}",
         f"{mean(plain):.4f}",
-        f"{mean(gains):.4f} ± {1.96 * stdev(gains) / len(gains) ** 0.5:.4f}",
+        f"{mean(gains):.5f} ± {1.96 * stdev(gains) / len(gains) ** 0.5:.5f}",
         f"{sum(gain > 0 for gain in gains)} of {len(gains)}",
     )
 
