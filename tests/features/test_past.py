@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctrflow.data.hashing import column_hashes, joint_keys, murmur32
+from ctrflow.data.hashing import joint_keys, key_hashes, murmur32
 from ctrflow.past.definition import Definition
 from ctrflow.past.events import Roles, SortedPart
 from ctrflow.past.replay import Replay
@@ -117,7 +117,7 @@ def test_training_rows_get_what_a_table_refreshed_at_that_time_gives(seed, delay
     for definition in definitions(delay):
         values, _ = from_scratch(rows, definition)
         _, table = from_scratch(rows.filter(pl.col("time") < period * PERIOD), definition)
-        keys = joint_keys([column_hashes(rows[name]) for name in definition.by])
+        keys = joint_keys([key_hashes(rows[name]) for name in definition.by])
         np.testing.assert_array_equal(table.look_up(definition, keys[inside]), values[inside])
 
 

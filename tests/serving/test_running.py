@@ -126,7 +126,8 @@ def check_the_token(server):
         assert server.call(path, body, {"Authorization": None})[0] == 401
         assert server.call(path, body, {"Authorization": "Bearer wrong"})[0] == 401
         assert server.call(path, body, {"Authorization": password})[0] == (401 if body else 200)
-    assert server.call("/health", headers={"Authorization": None}) == (200, {"status": "ok"})
+    # Each worker hears of the repair in its own time, and either may answer.
+    wait_for(lambda: server.call("/health", headers={"Authorization": None}) == (200, {"status": "ok"}))
     assert server.call("/docs", headers={"Host": "scores.example"})[0] == 200
     assert "<img" not in server.call("/docs")[1]
 

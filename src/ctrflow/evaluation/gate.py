@@ -5,7 +5,6 @@ from typing import NamedTuple
 from ctrflow.config.sections.operation import Gate
 from ctrflow.evaluation.as_served import WITHOUT_POSITION
 from ctrflow.evaluation.by_label import MORE_LABELS, Figures
-from ctrflow.evaluation.top_k import top_k_objections
 
 STANDARD_ERRORS = 3
 FEW_CLICKS = 100
@@ -50,7 +49,7 @@ def _objections(figures: Figures, gate: Gate, wording: _Wording) -> list[str]:
 
     if "ndcg" in values:
         # Scores learnt from clicks alone are no probabilities, so their calibration is not judged.
-        return [*top_k_objections(values, gate, STANDARD_ERRORS), *reasons]
+        return [*_top_k_objections(values, gate), *reasons]
 
     entropy = values["normalized_entropy"]
     if not entropy <= gate.max_normalized_entropy:
@@ -76,5 +75,25 @@ def _objections(figures: Figures, gate: Gate, wording: _Wording) -> list[str]:
     if reasons and values["clicks"] < FEW_CLICKS:
         reasons.append(
             f"The test rows hold {values['clicks']:.0f} {positives}, which may be too few to judge by. Add more data."
+        )
+    return reasons
+
+
+def _top_k_objections(values: dict[str, float], gate: Gate) -> list[str]:
+    reasons = []
+    ndcg, popularity = values["ndcg"], values["popularity_ndcg"]
+    figure = f"NDCG@{values['k']:.0f} {ndcg:.4f}"
+    if not ndcg >= gate.min_ndcg:
+        reasons.append(f"{figure} is below gate.min_ndcg, {gate.min_ndcg}.")
+    least = gate.min_ndcg_over_popularity * popularity
+    if not ndcg >= least:
+        reasons.append(
+            f"{figure} is too low beside the {popularity:.4f} of ranking by popularity; "
+            f"gate.min_ndcg_over_popularity is {gate.min_ndcg_over_popularity}."
+        )
+    elif gate.significant and not ndcg > least + STANDARD_ERRORS * values["ndcg_over_popularity_error"]:
+        reasons.append(
+            f"{figure} could be chance beside the {popularity:.4f} of ranking by popularity, "
+            f"on {values['queries']:,.0f} test rankings (gate.significant)."
         )
     return reasons

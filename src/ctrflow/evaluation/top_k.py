@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrflow.config.sections.operation import Gate
 from ctrflow.evaluation.intervals import Estimate
 from ctrflow.layout import Array
 
@@ -78,24 +77,3 @@ def top_k_summary(figures: Mapping[str, float]) -> str:
         f"Test NDCG@{k} {figures['ndcg']:.4f}, recall@{k} {figures['recall']:.4f}, over {figures['items']:,} items. "
         f"Ranking by popularity has {figures['popularity_ndcg']:.4f} and {figures['popularity_recall']:.4f}."
     )
-
-
-def top_k_objections(values: Mapping[str, float], gate: Gate, standard_errors: float) -> list[str]:
-    """Every test is written so that NaN fails it."""
-    reasons = []
-    ndcg, popularity = values["ndcg"], values["popularity_ndcg"]
-    figure = f"NDCG@{values['k']:.0f} {ndcg:.4f}"
-    if not ndcg >= gate.min_ndcg:
-        reasons.append(f"{figure} is below gate.min_ndcg, {gate.min_ndcg}.")
-    least = gate.min_ndcg_over_popularity * popularity
-    if not ndcg >= least:
-        reasons.append(
-            f"{figure} is too low beside the {popularity:.4f} of ranking by popularity; "
-            f"gate.min_ndcg_over_popularity is {gate.min_ndcg_over_popularity}."
-        )
-    elif gate.significant and not ndcg > least + standard_errors * values["ndcg_over_popularity_error"]:
-        reasons.append(
-            f"{figure} could be chance beside the {popularity:.4f} of ranking by popularity, "
-            f"on {values['queries']:,.0f} test rankings (gate.significant)."
-        )
-    return reasons
