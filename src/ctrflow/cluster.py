@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import Any
 
-from ctrflow.errors import CtrflowError, UsageError
+from ctrflow.errors import CtrflowError, UsageError, missing_extra
 from ctrflow.machine import cpu_count
 
 
@@ -33,7 +33,7 @@ def starting_locally() -> AbstractContextManager[Any]:
 def connect(address: str | None, least_cpus: int = 1) -> Any:
     """Join `address`, or start a cluster on this machine. Returns the ray module."""
     if not find_spec("ray"):
-        raise UsageError("The ray engine needs the extra `ray`: pip install '.[ray]' in ctrflow's checkout.")
+        raise missing_extra("The ray engine", "ray")
     if not address or address.startswith(("127.", "localhost")):
         _stay_on_loopback()
     import ray

@@ -81,3 +81,7 @@ def suggest(wrong: str, right: Iterable[str]) -> str:
         if _is_near(typed, candidate):
             return f" Did you mean '{spellings[candidate]}'?"
     return ""
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f"{what} needs the extra `{extra}`: pip install '.[{extra}]' in ctrflow's checkout.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ctrflow.cli.options import LOCATION, PATH
-from ctrflow.errors import UsageError
+from ctrflow.errors import UsageError, missing_extra
 from ctrflow.machine import worker_threads
 from ctrflow.serving.options import TOKEN_VARIABLE, ServerOptions
 from ctrflow.storage.location import Location
@@ -48,7 +48,7 @@ def serve(
       ctrflow serve --model /srv/bundle --host 0.0.0.0 --token-file /run/secrets/ctrflow
     """
     if not all(map(find_spec, SERVER_LIBRARIES)):
-        raise UsageError("This command needs the extra `serve`: pip install '.[serve]' in ctrflow's checkout.")
+        raise missing_extra("This command", "serve")
     token = _read_token(token_file)
     if token and no_token:
         raise UsageError(f"A token is given, and so is --no-token. Drop the flag, or {TOKEN_VARIABLE} or --token-file.")

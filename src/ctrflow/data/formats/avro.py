@@ -12,7 +12,7 @@ import pyarrow as pa
 from ctrflow.data.compression import unpacked
 from ctrflow.data.formats.columnar import Columnar
 from ctrflow.data.raw import Source
-from ctrflow.errors import UsageError
+from ctrflow.errors import missing_extra
 
 _MARKER_BYTES = 16
 _LONGEST_HEADER = 1 << 22
@@ -32,7 +32,7 @@ class Avro(Columnar):
             # The package's own calls go through Polars, which holds no union, UUID or wide decimal.
             from polars_avro._avro_rs import AvroSource
         except ImportError:
-            raise UsageError(f"{source.name}: to read Avro, run `pip install 'ctrflow[avro]'`.") from None
+            raise missing_extra(f"{source.name}: Avro", "avro") from None
         self._refuse_inflated_blocks(_sync_marker(source.file))
         with _as_damage():
             self.reader = AvroSource([self._rewound], False, False)

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ctrflow.errors import UsageError
+from ctrflow.errors import missing_extra
 from ctrflow.files import read_json
 from ctrflow.layout import Array
 
@@ -26,7 +26,7 @@ def text_extra(module: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        raise UsageError("A text feature with an encoder needs more packages: pip install 'ctrflow[text]'.") from None
+        raise missing_extra("A text feature with an encoder", "text") from None
 
 
 @dataclass(frozen=True)
