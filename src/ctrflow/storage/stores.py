@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from ctrflow.errors import CtrflowError, UsageError
+from ctrflow.errors import CtrflowError, missing_extra
 from ctrflow.storage.credentials import without_secrets
 
 
@@ -36,8 +36,7 @@ class Store:
 
     def file_system(self, account: str | None) -> Any:
         if not find_spec(self.driver):
-            cure = f"pip install '.[{self.extra}]' in ctrflow's checkout"
-            raise UsageError(f"{self.protocol}:// needs the extra `{self.extra}`: {cure}.")
+            raise missing_extra(f"{self.protocol}://", self.extra)
         import fsspec
 
         options = {"account_name": account} if account else {}

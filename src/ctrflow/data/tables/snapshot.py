@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from ctrflow.errors import CtrflowError, DataError, UsageError
+from ctrflow.errors import CtrflowError, DataError, missing_extra
 from ctrflow.storage.credentials import without_secrets
 from ctrflow.storage.location import Location
 from ctrflow.storage.stores import StoreError
@@ -46,10 +46,7 @@ class Snapshot(ABC):
         except CtrflowError:
             raise
         except ModuleNotFoundError as error:
-            raise UsageError(
-                f"{table} is a table of {cls.format}, and reading it needs {error.name}: "
-                f"pip install '.[{cls.extra}]' in ctrflow's checkout."
-            ) from None
+            raise missing_extra(f"{table} is a table of {cls.format}, and reading it", cls.extra) from error
         except Exception as error:
             cause = without_secrets(str(error)).strip().rstrip(".")
             which = "the table" if version is None else f"version {version}"
