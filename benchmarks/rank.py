@@ -17,9 +17,10 @@ import ctrflow
 from benchmarks.harness import OPEN_GATE, hardware, own_split, parser, project, run, show
 from ctrflow.export.builder import Graph, tensor
 from ctrflow.machine import cpu_count
-from ctrflow.scoring.onnx_model import CPU_ROWS, open_session
+from ctrflow.scoring.onnx_model import open_session
 
 TOP = 10
+CEILING_ROWS = 512
 USER_COLUMNS = ["user_id", "gender", "age", "occupation"]
 ITEM_COLUMNS = ["item_id", "release_year", "genres"]
 CHECKED_USERS = 50
@@ -47,7 +48,7 @@ def ceiling_seconds(work, hidden, user_count, item_count):
     session = open_session(work / "ceiling.onnx")
     rng = np.random.default_rng(0)
     items = rng.random((item_count, hidden[0]), np.float32)
-    blocks = [items[start : start + CPU_ROWS] for start in range(0, item_count, CPU_ROWS)]
+    blocks = [items[start : start + CEILING_ROWS] for start in range(0, item_count, CEILING_ROWS)]
 
     def rank(users):
         for user in users:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +25,18 @@ def is_list(cells: pa.Array) -> bool:
 def text_bytes(cells: pa.Array) -> pa.Buffer:
     """All the cells of a text column, end to end."""
     return cells.buffers()[2]
+
+
+def has_empty_text(cells: pa.Array) -> bool:
+    """Whether a cell is "", and not null. Arrow's own functions take four times as long to say so."""
+    validity, offsets, _ = cells.buffers()
+    end = cells.offset + len(cells)
+    offset_type = np.int32 if cells.type == pa.string() else np.int64
+    bounds = np.frombuffer(offsets, offset_type, end + 1)[cells.offset :]
+    is_empty = bounds[1:] == bounds[:-1]
+    if cells.null_count:
+        is_empty &= np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")[cells.offset :] > 0
+    return bool(is_empty.any())
 
 
 def standard(cells: pa.Array) -> pa.Array:
@@ -96,3 +109,8 @@ def to_numpy(numbers: pa.Array) -> Array:
 
 def one_chunk(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def holds(content: bytes, word: bytes) -> bool:
+    """`word in content`. One of its bytes is often absent, and a search for one byte is many times faster."""
+    return all(byte in content for byte in set(word)) and word in content

@@ -2,9 +2,8 @@
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ctrflow.data.arrays import is_text, text_bytes
+from ctrflow.data.arrays import has_empty_text, is_text, text_bytes
 from ctrflow.data.problems import Problems
 
 INEXACT = "is a float too large to be an exact id. Write the column as integers or text"
@@ -28,7 +27,7 @@ def to_ids(cells: pa.Array, problems: Problems, decimal_mark: str | None = ".") 
         text = text.str.normalize("NFC").str.strip_chars().replace("", None)
     elif any(space in content for space in _SPACES):
         text = text.str.strip_chars().replace("", None)
-    elif pc.min(pc.binary_length(cells)).as_py() == 0:
+    elif len(cells) and has_empty_text(cells):
         text = text.replace("", None)
 
     has_decimal_commas = decimal_mark != "." and b"," in content

@@ -9,7 +9,7 @@ from operator import call
 import polars as pl
 import pyarrow as pa
 
-from ctrflow.data.reader import BLOCK_BYTES, ROWS_NAMED, Block, MatchedBlock
+from ctrflow.data.reader import ROWS_NAMED, Block, MatchedBlock
 from ctrflow.data.small_files import read_together, small_groups
 from ctrflow.data.sources import STANDARD_STREAM, DataFile, fetched_ahead
 from ctrflow.errors import UsageError
@@ -22,6 +22,9 @@ from ctrflow.scoring.provenance import provenance
 from ctrflow.scoring.scorer import Scorer
 from ctrflow.scoring.staleness import stale_tables
 from ctrflow.storage.location import Location
+
+# Each column of a block costs some calls of Python, which the threads make in turn. At 4 MiB, CSV is 6% slower.
+BLOCK_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ctrflow.errors import UsageError
 from ctrflow.layout import Array
 
 # Rows in one call of the model: on a CPU, few enough that a layer's output stays in the cache.
-CPU_ROWS = 512
+CPU_ROWS = 1024
 GPU_ROWS = 1 << 16
 
 

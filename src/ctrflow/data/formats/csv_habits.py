@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache, partial
 
+from ctrflow.data.arrays import holds
+
 _UNIT_SEPARATOR = "\x1f"
 _SPARK_QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 
@@ -16,8 +18,7 @@ def as_standard_csv(content: bytes, separator: str, quoted: bool) -> bytes:
     short = one_character(separator)
     if short != separator:
         content = content.replace(separator.encode(), short.encode())
-    # One byte is far quicker to search for than two.
-    if quoted and b"\\" in content and b'\\"' in content:
+    if quoted and holds(content, b'\\"'):
         content = _rows_pattern(short).sub(partial(_with_doubled_quotes, short), content)
     return content
 
@@ -25,7 +26,7 @@ def as_standard_csv(content: bytes, separator: str, quoted: bool) -> bytes:
 def without_header_lines(content: bytes, header: str) -> bytes:
     """Files that were joined with `cat` repeat their header, and their byte-order mark if they have one."""
     line = header.encode(errors="surrogateescape")
-    if not line or line not in content:
+    if not line or not holds(content, line):
         return content
     return re.sub(rb"(?m)^(?:\xef\xbb\xbf)?" + re.escape(line) + b"$", b"", content)
 
