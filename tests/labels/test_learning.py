@@ -135,6 +135,8 @@ def test_a_daily_run_counts_each_labels_rate_and_refits_and_warm_starts(tmp_path
 
     settings = {"data.time": "time", "split.test_days": 1, "encode.warm_start": True, "features.slot.kind": "position"}
     settings |= {"features.ad_rate": {"kind": "rate", "by": ["ad"]}, "past.half_life_days": 3000}
+    # Enough steps for the rare label to be learnt, whatever the processor's rounding.
+    settings |= {"train.max_epochs": 12, "train.patience": 12, "train.learning_rate": 0.005}
     log = pl.concat(map(day, range(6)))
     project = run_stages(funnel_project(tmp_path, log, settings))
     encoder = ctrflow.load(project.candidate).encoder
@@ -144,7 +146,7 @@ def test_a_daily_run_counts_each_labels_rate_and_refits_and_warm_starts(tmp_path
     np.testing.assert_allclose(count, known["len"], rtol=0.01)
     assert np.corrcoef(rate, known["conversion"])[0, 1] > 0.9
     assert report(project, "export")["refitted"]
-    assert report(project, "metrics")["more_labels"]["like"]["auc_without_position"] > 0.6
+    assert report(project, "metrics")["more_labels"]["like"]["auc_without_position"] > 0.65
     write(day(6), tmp_path / "data/log/b.parquet")
     assert report(run_stages(project), "train")["warm_start"]
     rows = funnel(5000, seed=9).with_columns(time=day(7)["time"][0])
