@@ -28,7 +28,7 @@ def text_bytes(cells: pa.Array) -> pa.Buffer:
 
 
 def has_empty_text(cells: pa.Array) -> bool:
-    """Whether a cell is "", and not null. Arrow's own functions take four times as long to say so."""
+    """Whether a cell is "", and not null. Only the offsets and the validity bits are read."""
     validity, offsets, _ = cells.buffers()
     end = cells.offset + len(cells)
     offset_type = np.int32 if cells.type == pa.string() else np.int64

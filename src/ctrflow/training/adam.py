@@ -1,7 +1,7 @@
 """Adam, through torch's fused function.
 
-`torch.optim.Adam` wraps the same function, but imports torch's compiler. That takes a second of every run, which is
-6% of a `dvc repro` on 20,000 rows, and its bookkeeping takes 7% of a step at such a run's batch size.
+`torch.optim.Adam` wraps the same function, but imports torch's compiler. That takes a second of every run, or 4% of
+a `dvc repro` on 20,000 rows. Its bookkeeping also takes about 0.08 ms of each 1.4 ms step in such a run.
 """
 
 from typing import NamedTuple
